@@ -1,0 +1,87 @@
+"""The views that methods ask for by name."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ssl_mismatch.augment import operations as op
+from ssl_mismatch.augment.randaugment import apply_to_some, randaugment_
+
+ViewName = Literal["weak", "strong", "color", "flipped"]
+
+
+def _uniform(count: int, low: float, high: float) -> Tensor:
+    return torch.empty(count).uniform_(low, high)
+
+
+@dataclass(frozen=True)
+class Views:
+    """Square uint8 images in, new ones out. Draws come from PyTorch's default CPU generator."""
+
+    flip: bool = True
+
+    def make(self, name: ViewName, images: Tensor) -> Tensor:
+        return {"weak": self.weak, "strong": self.strong, "color": self.color, "flipped": self.flipped}[name](
+            images
+        )
+
+    def labeled(self, images: Tensor, strong_share: float) -> Tensor:
+        """Weak views, of which a share go on to be strong ones."""
+        views = self.weak(images)
+        chosen = torch.rand(len(images)) < strong_share
+        apply_to_some(views, chosen, lambda some, _: self._distort(some), chosen)
+        return views
+
+    def flipped(self, images: Tensor) -> Tensor:
+        return self._shift_and_flip(images, reach=0)
+
+    def weak(self, images: Tensor) -> Tensor:
+        """A shift of up to an eighth of the side, with reflected borders, and a flip."""
+        return self._shift_and_flip(images, reach=images.shape[-1] // 8)
+
+    def strong(self, images: Tensor) -> Tensor:
+        """A weak view, RandAugment, and Cutout of half the side."""
+        return self._distort(self.weak(images))
+
+    def color(self, images: Tensor) -> Tensor:
+        """SimCLR's view: a resized crop, a flip, color jitter in a random order, and sometimes gray."""
+        count = len(images)
+        views = op.affine(
+            images, self._crops(count).to(images.device, non_blocking=True), "bilinear", "border"
+        )
+        jitters = [(jitter, _uniform(count, 0.6, 1.4)) for jitter in (op.brightness, op.contrast, op.color)]
+        jitters.append((op.hue, _uniform(count, -0.1, 0.1)))
+        jittered = torch.rand(count) < 0.8
+        for choice in torch.rand(len(jitters), count).argsort(0):
+            for number, (jitter, amount) in enumerate(jitters):
+                apply_to_some(views, jittered & (choice == number), jitter, amount)
+        gray = torch.rand(count) < 0.2
+        apply_to_some(views, gray, lambda some, _: op.grayscale(some), gray)
+        return views
+
+    def _mirrored(self, count: int) -> Tensor:
+        return torch.rand(count) < (0.5 if self.flip else 0)
+
+    def _shift_and_flip(self, images: Tensor, reach: int) -> Tensor:
+        count, last = len(images), images.shape[-1] - 1
+        shifted = torch.arange(last + 1) + torch.randint(-reach, reach + 1, (2, count, 1))
+        rows, columns = last - (last - shifted.abs()).abs()
+        columns = torch.where(self._mirrored(count)[:, None], last - columns, columns)
+        rows, columns = torch.stack([rows, columns]).to(images.device, non_blocking=True)
+        return op.pick_pixels(images, rows, columns)
+
+    def _distort(self, images: Tensor) -> Tensor:
+        size = images.shape[-1]
+        corners = (torch.randint(size, (len(images), 2)) - size // 4).clamp(min=0)
+        return op.cutout(randaugment_(images), corners.to(images.device, non_blocking=True), size // 2)
+
+    def _crops(self, count: int) -> Tensor:
+        area = _uniform(count, 0.2, 1)
+        aspect = _uniform(count, math.log(3 / 4), math.log(4 / 3)).exp()
+        width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
+        x, y = (1 - width) * _uniform(count, -1, 1), (1 - height) * _uniform(count, -1, 1)
+        width, zero = torch.where(self._mirrored(count), -width, width), torch.zeros(count)
+        return torch.stack([width, zero, x, zero, height, y], dim=1).view(-1, 2, 3)

@@ -1,0 +1,178 @@
+"""From a command line to one config: checkpoint, presets and files, then the choice of method."""
+
+import argparse
+import inspect
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import lightning as L
+
+import ssl_mismatch
+from ssl_mismatch import methods
+from ssl_mismatch.checkpoints import RECORD, argument_names, class_name, read_checkpoint
+from ssl_mismatch.data.module import SplitDataModule
+from ssl_mismatch.messages import InputError, require, unknown_name
+from ssl_mismatch.methods import saving
+from ssl_mismatch.methods.base import Method
+from ssl_mismatch.presets import Config, overlay, read_config, settle
+from ssl_mismatch.training.trainer import make_trainer
+
+DATA_MODULES = ("MismatchDataModule", "FolderDataModule")
+TOP_LEVEL = (
+    "config",
+    "model",
+    "data",
+    "trainer",
+    "methods",
+    "seed_everything",
+    "ckpt_path",
+    "print_config",
+    "help",
+)
+
+
+class Composed(NamedTuple):
+    config: Config  # in LightningCLI's form
+    flags: list[str]  # those left for LightningCLI
+    name: str
+    checkpoint: dict[str, Any] | None
+
+
+def compose(command: str, arguments: list[str]) -> Composed:
+    parser = argparse.ArgumentParser(f"lightning {command}", add_help=False, allow_abbrev=False)
+    parser.add_argument("-c", "--config", action="append", default=[])
+    parser.add_argument("--model", "--model.class_path")
+    parser.add_argument("--data", "--data.class_path")
+    parser.add_argument("--ckpt_path")
+    chosen, flags = parser.parse_known_args(arguments)
+
+    config: Config = {}
+    for name in chosen.config:
+        config = overlay(config, read_config(name))
+    path = chosen.ckpt_path or config.pop("ckpt_path", None)
+    require(bool(path) or command == "fit", f"Give the checkpoint to {command}: --ckpt_path FILE.")
+    checkpoint = read_checkpoint(path) if path else None
+    if checkpoint and not config:
+        config = _config_of(checkpoint[RECORD], path, chosen, flags, with_trainer=command == "fit")
+    elif checkpoint and command != "fit":  # the network is the checkpoint's, whatever a preset trains
+        stored = _config_of(checkpoint[RECORD], path, chosen, flags, with_trainer=False, trusted=config)
+        config = (
+            {"seed_everything": stored["seed_everything"], "data": stored["data"]}
+            | config
+            | {"model": stored["model"]}
+        )
+    config.setdefault("data", {}).setdefault("class_path", _implied_data_module(config, flags))
+    require(
+        "class_path" in config.get("model", {}) or bool(chosen.model),
+        "Give a preset, such as --config digits_case1.yaml, or a --model. `lightning list` names them.",
+    )
+    for key, name in (("model", chosen.model), ("data", chosen.data)):
+        config = overlay(config, {key: {"class_path": name}} if name else {})
+    config = settle(config) | {"ckpt_path": path and str(path)}
+
+    kinds = {
+        "model": find_class(config["model"].pop("class_path"), Method, "method", methods.__all__),
+        "data": find_class(config["data"].pop("class_path"), SplitDataModule, "data module", DATA_MODULES),
+    }
+    _refuse_unknown_keys(config, flags, kinds)
+    config["model"].pop("num_classes", None)
+    for key, kind in kinds.items():
+        config[key] = {"class_path": f"{kind.__module__}.{kind.__qualname__}", "init_args": config[key]}
+    preset = [Path(name).stem for name in chosen.config[:1] if Path(name).stem != "config"]
+    return Composed(config, flags, "-".join([*preset, kinds["model"].__name__]), checkpoint)
+
+
+def find_class(name: str, base: type, kind: str, ours: Any) -> type:
+    """One of ours by its bare name, or the user's by its class path."""
+    if name in ours:
+        return getattr(ssl_mismatch, name)
+    if "." not in str(name):
+        raise unknown_name(kind, str(name), ours)
+    allow_local_imports()
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Could not import the {kind} {name}: {error}") from error
+    require(
+        isinstance(found, type) and issubclass(found, base), f"{name} is not a subclass of {base.__name__}."
+    )
+    return found
+
+
+def allow_local_imports() -> None:
+    """A console script, unlike `python -m`, does not look in the working folder."""
+    sys.path.append(str(Path.cwd()))
+
+
+def _config_of(
+    record: dict[str, Any],
+    path: str,
+    chosen: argparse.Namespace,
+    flags: list[str],
+    with_trainer: bool,
+    trusted: Config | None = None,
+) -> Config:
+    """A checkpoint's settings. It may name our classes, and other code only if the user names that too."""
+    asked = (trusted or {}).get("model", {})
+    method = chosen.model or (record["method"] if record["method"] in methods.__all__ else None)
+    method = method or (record["method"] if record["method"] == asked.get("class_path") else None)
+    require(method is not None, saving.untrusted_method(path, record["method"]))
+    kind = find_class(str(method), Method, "method", methods.__all__)
+    arguments = {key: value for key, value in record["arguments"].items() if key in argument_names(kind)}
+    if saving.names_a_backbone(record):
+        given = any(_key(flag) == "model.backbone" for flag in flags)
+        require(
+            given or asked.get("backbone") == arguments["backbone"], saving.untrusted_backbone(path, record)
+        )
+    data = chosen.data or (record["data"] if record["data"] in DATA_MODULES else None)
+    require(
+        data is not None,
+        f"{path} uses the data module {record['data']}. If you trust it, add --data {record['data']}.",
+    )
+    trainer = {
+        key: record["trainer"][key]
+        for key in ("max_steps", "precision", "accumulate_grad_batches", "gradient_clip_val")
+    }
+    # jsonargparse would import and call a class that an argument names.
+    values = [*arguments.values(), *record["data_arguments"].values(), *trainer.values()]
+    require("class_path" not in repr(values), f"{path} names code among its settings, so it was not opened.")
+    return {
+        "seed_everything": record["info"]["seed"],
+        "model": arguments | {"class_path": method},
+        "data": (record["data_arguments"] if data == record["data"] else {}) | {"class_path": data},
+        "trainer": trainer if with_trainer else {},
+    }
+
+
+def _implied_data_module(config: Config, flags: list[str]) -> str:
+    own_images = "labeled" in config["data"] or any(_key(flag) == "data.labeled" for flag in flags)
+    return "FolderDataModule" if own_images else "MismatchDataModule"
+
+
+def _key(flag: str) -> str:
+    return flag[2:].partition("=")[0].rstrip("+").replace(".init_args", "") if flag.startswith("--") else ""
+
+
+def _refuse_unknown_keys(config: Config, flags: list[str], kinds: dict[str, type]) -> None:
+    trainer = {*inspect.signature(make_trainer).parameters, *inspect.signature(L.Trainer).parameters}
+    known = {key: argument_names(kind) for key, kind in kinds.items()}
+    known["trainer"] = sorted(trainer - {"trainer_arguments", "check_val_every_n_epoch"})
+    options = [*TOP_LEVEL, *(f"{section}.{name}" for section, names in known.items() for name in names)]
+    given = [*config, *(f"{section}.{name}" for section in known for name in config.get(section, {}))]
+    for key in [*map(str, given), *filter(None, map(_key, flags))]:
+        require(key != "model.num_classes" or key in given, "num_classes comes from the data. Leave it out.")
+        if ".".join(key.split(".")[:2]) not in options and not key.endswith(".help"):
+            section = key.partition(".")[0]
+            owner = f"{class_name(kinds[section])} " if section in kinds else ""
+            same_name = [option for option in options if option.endswith(f".{key.rpartition('.')[2]}")]
+            require(
+                not same_name, f"There is no {owner}setting '{key}'. Did you mean '{''.join(same_name[:1])}'?"
+            )
+            if section in known:
+                raise unknown_name(f"{owner or 'trainer '}setting", key.partition(".")[2], known[section])
+            raise unknown_name("setting", key, options)
+    for name in config.get("methods", {}):
+        if "." not in str(name) and name not in methods.__all__:
+            raise unknown_name("method", str(name), methods.__all__)

@@ -1,0 +1,128 @@
+"""`fit`, `validate` and `test`: LightningCLI, fed with a composed config."""
+
+import json
+import logging
+import warnings
+from typing import Any, NoReturn
+
+import lightning as L
+import yaml
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from ssl_mismatch.checkpoints import class_name
+from ssl_mismatch.cli.composing import Composed, allow_local_imports, compose
+from ssl_mismatch.data.module import SplitDataModule
+from ssl_mismatch.messages import InputError, require
+from ssl_mismatch.methods import saving
+from ssl_mismatch.methods.base import Method
+from ssl_mismatch.networks.backbones import weights_from_checkpoint
+from ssl_mismatch.training.hardware import keep_freed_memory
+from ssl_mismatch.training.run_folder import new_folder
+from ssl_mismatch.training.trainer import make_trainer, run_folder
+
+PATH_SETTINGS = ("root", "labeled", "unlabeled", "validation", "test", "hierarchy")
+
+
+def run(command: str, arguments: list[str]) -> None:
+    keep_freed_memory()
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", ".*LeafSpec.*")  # between Lightning and PyTorch
+    if any(flag in ("-h", "--help") or flag.partition("=")[0].endswith(".help") for flag in arguments):
+        import ssl_mismatch.methods
+
+        for name in ssl_mismatch.methods.__all__:  # the help lists the subclasses that are imported
+            getattr(ssl_mismatch.methods, name)
+        ssl_mismatch.MismatchDataModule, ssl_mismatch.FolderDataModule  # noqa: B018
+        Command(command, Composed({}, arguments, "", None))
+    else:
+        Command(command, compose(command, arguments))
+
+
+class Parser(LightningArgumentParser):
+    def error(self, message: str, *_: Any) -> NoReturn:
+        raise InputError(message)
+
+
+class Command(LightningCLI):
+    model: Method
+    datamodule: SplitDataModule
+
+    def __init__(self, command: str, composed: Composed) -> None:
+        self.command, self.composed = command, composed
+        super().__init__(
+            Method,
+            SplitDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            trainer_class=make_trainer,
+            save_config_callback=None,
+            seed_everything_default=0,
+            parser_class=Parser,
+            parser_kwargs={"prog": f"lightning {command}"},
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            run=False,
+        )
+        self._fit() if command == "fit" else self._evaluate()
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--ckpt_path", type=str | None, help="The checkpoint to resume or to score.")
+        parser.add_argument(
+            "--methods", type=dict[str, dict[str, Any]], default={}, help="Each method's own settings."
+        )
+        parser.link_arguments("data.num_classes", "model.init_args.num_classes", apply_on="instantiate")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        config = ["--config", json.dumps(self.composed.config, default=str)] if self.composed.config else []
+        self.config = parser.parse_args([*config, *self.composed.flags])
+
+    def instantiate_classes(self) -> None:
+        if ":" in str(self.config.model.init_args.get("backbone")):
+            allow_local_imports()
+        if self.composed.checkpoint is None:
+            super().instantiate_classes()
+        else:
+            with weights_from_checkpoint():
+                super().instantiate_classes()
+
+    def instantiate_trainer(self, **kwargs: Any) -> L.Trainer:
+        try:
+            return super().instantiate_trainer(**kwargs)
+        except (MisconfigurationException, ValueError) as error:
+            raise InputError(str(error)) from error
+
+    def _fit(self) -> None:
+        folder = run_folder(self.trainer)
+        folder.config = self._config_to_save()
+        if not folder.chosen_by_user:
+            folder.path = new_folder(self.composed.name)
+        if (
+            self.composed.checkpoint and self.model.network.frozen
+        ):  # it embeds the images before Lightning restores it
+            saving.restore(self.model, self.composed.checkpoint, self.config.ckpt_path)
+        self.composed = self.composed._replace(checkpoint=None)
+        try:
+            self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=self.config.ckpt_path)
+            self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
+        finally:
+            folder.close()
+
+    def _evaluate(self) -> None:
+        assert self.composed.checkpoint is not None
+        saving.restore(self.model, self.composed.checkpoint, self.config.ckpt_path)
+        evaluate = self.trainer.test if self.command == "test" else self.trainer.validate
+        results = evaluate(self.model, datamodule=self.datamodule, verbose=False)
+        require(bool(results), f"The data has no images to {self.command} on.")
+
+    def _config_to_save(self) -> dict[str, Any]:
+        """Whole, and valid from any folder. It names no run folder, so running it again makes a new one."""
+        config = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        del config["ckpt_path"], config["trainer"]["default_root_dir"]
+        config["trainer"] = {key: value for key, value in config["trainer"].items() if value is not None}
+        config["model"]["class_path"] = class_name(type(self.model))
+        config["data"]["class_path"] = class_name(type(self.datamodule))
+        settings = self.datamodule.settings
+        config["data"]["init_args"] |= {key: settings[key] for key in PATH_SETTINGS if key in settings}
+        return config

@@ -1,0 +1,21 @@
+"""Collectives that do nothing in a single process."""
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def gather(rows: Tensor) -> Tensor:
+    """Join the rows of all ranks in rank order, without gradient. Shapes must agree."""
+    rows = rows.detach()
+    if not (dist.is_available() and dist.is_initialized()):
+        return rows
+    parts = [torch.empty_like(rows) for _ in range(dist.get_world_size())]
+    dist.all_gather(parts, rows.contiguous())
+    return torch.cat(parts)
+
+
+def copy_from_rank_zero(tensors: list[Tensor]) -> None:
+    if dist.is_available() and dist.is_initialized():
+        for tensor in tensors:
+            dist.broadcast(tensor, src=0)

@@ -1,0 +1,20 @@
+"""OpenMatch's losses. Each takes log-probabilities, (N, 2, classes): outside a class, then inside it."""
+
+import torch
+from torch import Tensor
+
+
+def one_vs_all_loss(log_probabilities: Tensor, labels: Tensor) -> Tensor:
+    """Inside the true class, and outside the hardest other one."""
+    outside, inside = log_probabilities.unbind(1)
+    hardest = outside.scatter(1, labels[:, None], torch.inf).amin(1)
+    return -(inside.gather(1, labels[:, None]).squeeze(1) + hardest).mean()
+
+
+def one_vs_all_entropy(log_probabilities: Tensor) -> Tensor:
+    """The mean over images and classes, as in the authors' code."""
+    return -(log_probabilities.exp() * log_probabilities).sum(1).mean()
+
+
+def soft_consistency_loss(first: Tensor, second: Tensor) -> Tensor:
+    return (first.exp() - second.exp()).square().sum((1, 2)).mean()

@@ -1,0 +1,5 @@
+"""One file a method. A method is registered by its line in __init__.pyi."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

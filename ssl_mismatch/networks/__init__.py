@@ -1,0 +1,1 @@
+"""Backbones, and the network that puts heads on one."""

@@ -1,0 +1,75 @@
+"""Small modules that sit on the encoder's features."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ssl_mismatch.networks.convolutional import LEAK
+
+
+class Projector(nn.Sequential):
+    """Two layers that map features to the unit sphere."""
+
+    def __init__(
+        self, inputs: int, hidden: int, outputs: int, batch_norm: bool = False, nonnegative: bool = False
+    ) -> None:
+        super().__init__(
+            nn.Linear(inputs, hidden),
+            nn.BatchNorm1d(hidden) if batch_norm else nn.Identity(),
+            nn.LeakyReLU(LEAK),
+            nn.Linear(hidden, outputs),
+            nn.ReLU() if nonnegative else nn.Identity(),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.normalize(super().forward(features), dim=1, eps=1e-6)
+
+
+class OneVsAll(nn.Linear):
+    """For each class, the log-probabilities that an image is outside it and inside it: (N, 2, classes)."""
+
+    def __init__(self, inputs: int, num_classes: int) -> None:
+        super().__init__(inputs, 2 * num_classes, bias=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features).unflatten(1, (2, -1)).log_softmax(1)
+
+
+class Prototypes(nn.Module):
+    """A copy of the queues' prototypes. It is averaged with the weights, so it matches the EMA network."""
+
+    centers: Tensor
+    similarity: Tensor
+
+    def __init__(self, num_classes: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centers", torch.zeros(num_classes, width))
+        self.register_buffer("similarity", torch.ones(num_classes))
+
+    def keep(self, centers: Tensor, similarity: Tensor) -> None:
+        self.centers.copy_(centers)
+        self.similarity.copy_(similarity)
+
+
+class NearestLabeled(nn.Module):
+    """The cosine distance to the nearest labeled image: the unknown score on frozen features."""
+
+    references: Tensor
+
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("references", torch.zeros(count, width))
+
+    def keep(self, features: Tensor) -> None:
+        self.references.copy_(F.normalize(features, dim=1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return 1 - (F.normalize(features, dim=1) @ self.references.T).amax(1)
+
+    def leave_one_out(self) -> Tensor:
+        """Each labeled image's score against the others. Its own copies do not count as others."""
+        scores = []
+        for rows in self.references.split(1024):
+            distances = 1 - rows @ self.references.T
+            scores.append(distances.masked_fill(distances < 1e-4, 2).amin(1))
+        return torch.cat(scores)

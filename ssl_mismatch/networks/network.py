@@ -1,0 +1,114 @@
+"""An encoder with a classifier and any further heads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ssl_mismatch.messages import InputError, require
+from ssl_mismatch.networks.backbones import Backbone
+
+
+class Network(nn.Module):
+    """Takes gray or RGB images on a scale of 0 to 255, (N, C, H, W), or a frozen encoder's own features, (N, D).
+
+    Only the encoder runs in reduced precision. Features, heads and so every loss are float32.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Backbone, num_classes: int, finetune: bool) -> None:
+        super().__init__()
+        self.encoder, self.framing = backbone.encoder, backbone.framing
+        self.pretrained, self.own_normalization = backbone.pretrained, backbone.normalization is not None
+        self.memory_format = torch.channels_last if backbone.channels_last else torch.contiguous_format
+        self.encoder_dtype: torch.dtype | None = None
+        if backbone.channels_last:
+            self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if finetune or backbone.pretrained:
+            self.encoder.requires_grad_(finetune)
+        self.frozen = not any(parameter.requires_grad for parameter in self.encoder.parameters())
+        self.register_buffer("mean", torch.zeros(3, 1, 1))
+        self.register_buffer("std", torch.ones(3, 1, 1))
+        self.normalize_by(*(backbone.normalization or ([0.0], [1.0])))
+        self.width = self._measure_width()
+        self.classifier = nn.Linear(self.width, num_classes)
+        nn.init.xavier_normal_(self.classifier.weight)
+        nn.init.zeros_(self.classifier.bias)
+        self.heads = nn.ModuleDict()
+
+    def normalize_by(self, mean: list[float], std: list[float]) -> None:
+        self.mean.copy_(255 * torch.tensor(mean).view(-1, 1, 1))
+        self.std.copy_(255 * torch.tensor(std).view(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classifier(self.embed(images))
+
+    def embed(self, images: Tensor) -> Tensor:
+        if images.ndim == 2:
+            return images
+        features = self._encode(images)
+        # At one fixed length, a single learning rate suits the features of any frozen encoder.
+        return F.normalize(features, dim=1) * self.width**0.5 if self.frozen else features
+
+    def embed_together(self, *views: Tensor) -> tuple[Tensor, ...]:
+        """One pass, so that the views share BatchNorm's statistics."""
+        return self.embed(torch.cat(views)).split([len(view) for view in views])
+
+    def classify_together(self, *views: Tensor) -> tuple[Tensor, ...]:
+        return self(torch.cat(views)).split([len(view) for view in views])
+
+    @contextmanager
+    def encoder_precision(self, dtype: torch.dtype | None) -> Iterator[None]:
+        before, self.encoder_dtype = self.encoder_dtype, dtype
+        try:
+            yield
+        finally:
+            self.encoder_dtype = before
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.encoder.train(mode and not self.frozen)
+        return self
+
+    def _encode(self, images: Tensor) -> Tensor:
+        pixels = images.float()
+        if self.framing and pixels.shape[-1] != self.framing.size:
+            size, shrinking = self.framing.size, pixels.shape[-1] > self.framing.size
+            pixels = F.interpolate(pixels, (size, size), mode="bicubic", antialias=shrinking).clamp(0, 255)
+        pixels = ((pixels - self.mean) / self.std).contiguous(memory_format=self.memory_format)
+        if self.encoder_dtype is None:
+            return self.encoder(pixels).flatten(1).float()
+        # With its cache, autocast would reuse weights from a pass without gradient in one that needs it.
+        with torch.autocast(pixels.device.type, self.encoder_dtype, cache_enabled=False):
+            return self.encoder(pixels).flatten(1).float()
+
+    def _measure_width(self) -> int:
+        size = self.framing.size if self.framing else 64
+        try:
+            with evaluating(self.encoder):
+                self.to(next(self.encoder.parameters(), self.mean).device)
+                width = self._encode(self.mean.new_zeros(2, 3, size, size)).shape[1]
+        except (RuntimeError, AttributeError, AssertionError) as error:
+            raise InputError(
+                f"The backbone must map (N, 3, {size}, {size}) images to a tensor of features ({error}). "
+                "If it needs another size, give it as input_size."
+            ) from error
+        require(width > 0, "The backbone returns no features.")
+        return width
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode and no gradient, for the length of the block."""
+    was_training = module.training
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        module.train(was_training)

@@ -1,0 +1,2 @@
+extends: _ccpl_paper.yaml
+data: {dataset: cifar10, case: 4}

@@ -1,0 +1,2 @@
+extends: _digits.yaml
+data: {case: 3}

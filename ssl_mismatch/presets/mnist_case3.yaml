@@ -1,0 +1,2 @@
+extends: _mnist.yaml
+data: {case: 3}

@@ -1,0 +1,2 @@
+extends: _ccpl_paper.yaml
+data: {dataset: svhn, case: 3}

@@ -1,0 +1,1 @@
+"""What belongs to a Trainer: precision, loggers, checkpoints and the run folder."""

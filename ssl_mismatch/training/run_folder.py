@@ -1,0 +1,148 @@
+"""The files of a run."""
+
+import json
+import platform
+import secrets
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import yaml
+from lightning.pytorch.loggers import WandbLogger
+
+from ssl_mismatch import __version__
+from ssl_mismatch.checkpoints import plain
+from ssl_mismatch.files import write_text
+from ssl_mismatch.messages import InputError, say
+from ssl_mismatch.methods.base import Method
+from ssl_mismatch.training.checkpointing import LAST_CHECKPOINT
+from ssl_mismatch.training.metrics_file import MetricsFile
+from ssl_mismatch.training.summary import in_words, summarize
+from ssl_mismatch.training.tracking import start_wandb
+
+RUN_FILES = ("run.json", "config.yaml", "metrics.csv", "summary.json", "report.html", LAST_CHECKPOINT)
+
+
+def new_folder(name: str = "") -> Path:
+    return Path("runs", "-".join(filter(None, (time.strftime("%Y%m%d-%H%M%S"), name, secrets.token_hex(2)))))
+
+
+def folder_of(checkpoint: str | Path) -> Path | None:
+    """The run folder in which a checkpoint lies, if it does."""
+    folder = Path(checkpoint).absolute().parent.parent
+    return (
+        folder
+        if Path(checkpoint).absolute().parent.name == "checkpoints" and (folder / "run.json").is_file()
+        else None
+    )
+
+
+class RunFolder(L.Callback):
+    """Claims the folder when training starts, and writes the result when it has been tested.
+
+    A Trainer that only evaluates writes nothing, so it cannot harm a finished run.
+    """
+
+    def __init__(self, path: Path, chosen_by_user: bool, track: bool) -> None:
+        self.path, self.chosen_by_user, self.track = path, chosen_by_user, track
+        self.run_id = secrets.token_hex(6)
+        self.config: dict[str, Any] | None = None  # the command sets these two
+        self.group: str | None = None
+        self.wandb: WandbLogger | None = None
+        self._claimed = False
+
+    def location(self) -> Path:
+        return self.path
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"run_id": self.run_id}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.run_id = state_dict["run_id"]
+
+    def setup(self, trainer: L.Trainer, pl_module: L.LightningModule, stage: str) -> None:
+        if stage == "fit":
+            self.path = Path(trainer.strategy.broadcast(str(self.path)))
+
+    def on_fit_start(self, trainer: L.Trainer, pl_module: Any) -> None:
+        if trainer.ckpt_path and not self.chosen_by_user:
+            self.path = folder_of(trainer.ckpt_path) or self.path
+        if trainer.strategy.broadcast(
+            trainer.is_global_zero and self._holds_another_run(bool(trainer.ckpt_path))
+        ):
+            raise InputError(
+                f"{self.path} already holds a run, which is left as it is. Choose another "
+                f"--trainer.default_root_dir, or resume that run with --ckpt_path {self.path / LAST_CHECKPOINT}."
+            )
+        if trainer.is_global_zero:
+            self._describe_run(trainer, pl_module)
+        if not self._claimed:
+            trainer.loggers.append(MetricsFile(self.path / "metrics.csv", pl_module.steps_done))
+            if self.track and trainer.is_global_zero:
+                config = self.config or {"model": plain(pl_module.hparams), "data": pl_module.data.settings}
+                config = {"method": type(pl_module).__name__, **config}
+                self.wandb = start_wandb(self.path, self.run_id, config, self.group)
+                trainer.loggers.extend([self.wandb] if self.wandb else [])
+        self._claimed = True
+
+    def on_fit_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+        if trainer.is_global_zero and not (self.path / "summary.json").exists():
+            self._write_json("summary.json", summarize(pl_module))
+
+    def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        if trainer.is_global_zero:  # a finished run is being extended, so its result no longer holds
+            for name in ("summary.json", "report.html"):
+                (self.path / name).unlink(missing_ok=True)
+
+    def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+        if trainer.state.fn == "validate":
+            say("\n".join(in_words(pl_module, "val")))
+
+    def on_test_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+        say("\n".join(in_words(pl_module, "test")))
+        if self._claimed and trainer.is_global_zero:
+            self._write_json("summary.json", summarize(pl_module))
+            say(f"The run is in {self.path}")
+
+    def close(self) -> None:
+        if self.wandb is not None:
+            self.wandb.experiment.finish()
+
+    def _holds_another_run(self, resuming: bool) -> bool:
+        record = self.path / "run.json"
+        if not record.is_file():
+            return any((self.path / name).exists() for name in RUN_FILES)
+        if resuming:
+            return json.loads(record.read_text())["id"] != self.run_id
+        # A run that died before its first checkpoint left nothing to lose.
+        return (self.path / LAST_CHECKPOINT).exists() or (self.path / "summary.json").exists()
+
+    def _describe_run(self, trainer: L.Trainer, model: Method) -> None:
+        assert model.info is not None
+        packages = {name: version(name) for name in ("torch", "torchvision", "lightning", "numpy", "pillow")}
+        start = {
+            "step": model.steps_done,
+            "versions": {"ssl-mismatch": __version__, "python": platform.python_version(), **packages},
+            "device": f"{trainer.world_size} x {model.device.type}",
+            "precision": trainer.precision,
+        }
+        record = self.path / "run.json"
+        earlier = json.loads(record.read_text())["starts"] if trainer.ckpt_path and record.is_file() else []
+        self._write_json(
+            "run.json", {"id": self.run_id, "split": model.info.fingerprint, "starts": [*earlier, start]}
+        )
+        if self.config is not None:
+            write_text(
+                self.path / "config.yaml", yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
+            )
+        if model.data.split.skipped:
+            self._write_json("skipped.json", model.data.split.skipped)
+        if model.uses_hierarchy:
+            text = yaml.safe_dump(model.info.hierarchy, default_flow_style=None, allow_unicode=True)
+            write_text(self.path / "hierarchy.yaml", text)
+        say(f"Training {type(model).__name__} on {start['device']} ({trainer.precision}) in {self.path}")
+
+    def _write_json(self, name: str, contents: dict[str, Any]) -> None:
+        write_text(self.path / name, json.dumps(contents, indent=2, ensure_ascii=False) + "\n")
