@@ -43,8 +43,7 @@ def record_of(checkpoint: Any, name: str = "The file") -> dict[str, Any]:
         raise InputError(f"{name} is not a checkpoint of ssl-mismatch.")
     require(
         record["format"] <= FORMAT_VERSION,
-        f"{name} has format {record['format']}, and this version reads up to {FORMAT_VERSION}. "
-        "Upgrade ssl-mismatch.",
+        f"{name} has format {record['format']}, and this version reads up to {FORMAT_VERSION}. Upgrade ssl-mismatch.",
     )
     whole = "state_dict" in checkpoint and all(field in record for field in RECORD_FIELDS)
     require(whole, f"{name} is an incomplete checkpoint.")

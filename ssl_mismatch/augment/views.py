@@ -24,9 +24,7 @@ class Views:
     flip: bool = True
 
     def make(self, name: ViewName, images: Tensor) -> Tensor:
-        return {"weak": self.weak, "strong": self.strong, "color": self.color, "flipped": self.flipped}[name](
-            images
-        )
+        return {"weak": self.weak, "strong": self.strong, "color": self.color, "flipped": self.flipped}[name](images)
 
     def labeled(self, images: Tensor, strong_share: float) -> Tensor:
         """Weak views, of which a share go on to be strong ones."""
@@ -49,9 +47,7 @@ class Views:
     def color(self, images: Tensor) -> Tensor:
         """SimCLR's view: a resized crop, a flip, color jitter in a random order, and sometimes gray."""
         count = len(images)
-        views = op.affine(
-            images, self._crops(count).to(images.device, non_blocking=True), "bilinear", "border"
-        )
+        views = op.affine(images, self._crops(count).to(images.device, non_blocking=True), "bilinear", "border")
         jitters = [(jitter, _uniform(count, 0.6, 1.4)) for jitter in (op.brightness, op.contrast, op.color)]
         jitters.append((op.hue, _uniform(count, -0.1, 0.1)))
         jittered = torch.rand(count) < 0.8

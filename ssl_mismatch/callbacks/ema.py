@@ -36,16 +36,12 @@ class MovingAverage(StateCallback):
         return super().train(False)
 
     def on_train_start(self, *_: Any) -> None:  # type: ignore[override]
-        pairs = zip(
-            *([*net.parameters(), *net.buffers()] for net in (self.network, *self._live)), strict=True
-        )
+        pairs = zip(*([*net.parameters(), *net.buffers()] for net in (self.network, *self._live)), strict=True)
         moving = [(own, live) for own, live in pairs if own is not live and own.is_floating_point()]
         self._averaged, self._sources = [own for own, _ in moving], [live for _, live in moving]
 
     @torch.no_grad()
-    def on_train_batch_end(
-        self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if optimizer_stepped(trainer, batch_idx):
             step = trainer.global_step
             torch._foreach_lerp_(self._averaged, self._sources, 1 - min(self.decay, step / (step + 9)))

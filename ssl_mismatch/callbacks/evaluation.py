@@ -35,19 +35,12 @@ class Evaluation(L.Callback):
         threshold = keeping(known_scores, self.known_share)
         self.calibration = Calibration(threshold, self.known_share, source, len(known_scores))
 
-    def on_train_batch_end(
-        self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not (optimizer_stepped(trainer, batch_idx) and trainer.global_step == total_steps(trainer)):
             return
         trainer.should_stop = True  # makes Lightning validate the final weights, whatever its interval
-        if (
-            not (trainer.enable_validation and len(module.data.split.validation))
-            and not module.network.frozen
-        ):
-            scores = module.map_images(
-                module.data.split.labeled, lambda images: module.predict(images).unknown_score
-            )
+        if not (trainer.enable_validation and len(module.data.split.validation)) and not module.network.frozen:
+            scores = module.map_images(module.data.split.labeled, lambda images: module.predict(images).unknown_score)
             self.calibrate(scores, "uncalibrated")
 
     def on_validation_batch_end(
@@ -59,9 +52,7 @@ class Evaluation(L.Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        self._batches[batch.part].append(
-            (batch.indices, outputs["logits"].argmax(1), outputs["unknown_score"])
-        )
+        self._batches[batch.part].append((batch.indices, outputs["logits"].argmax(1), outputs["unknown_score"]))
 
     on_test_batch_end = on_validation_batch_end
 
@@ -81,9 +72,7 @@ class Evaluation(L.Callback):
     def _collect(self, sets: Mapping[str, ImageSet]) -> dict[str, Judged]:
         parts = {}
         for part, batches in self._batches.items():
-            indices, predicted, scores = (
-                gather(torch.cat(column)).cpu() for column in zip(*batches, strict=True)
-            )
+            indices, predicted, scores = (gather(torch.cat(column)).cpu() for column in zip(*batches, strict=True))
             real = indices < len(sets[part])
             truth = torch.from_numpy(sets[part].labels[indices[real].numpy()])
             parts[part] = Judged(indices[real], predicted[real], scores[real], truth)
@@ -102,7 +91,5 @@ class Evaluation(L.Callback):
                 f"Warning: at step {module.steps_done:,} the model has collapsed: it calls every image '{collapsed_to}'."
             )
         self.results[stage] = Result(metrics, parts, collapsed_to)
-        logged = {f"{stage}/{name}": value for name, value in metrics.items()} | {
-            "step": float(module.steps_done)
-        }
+        logged = {f"{stage}/{name}": value for name, value in metrics.items()} | {"step": float(module.steps_done)}
         module.log_dict(logged, sync_dist=True, reduce_fx="max")  # every rank holds the same figures

@@ -23,9 +23,7 @@ class FiniteGuard(L.Callback):
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._first_bad = {}
 
-    def on_train_batch_end(
-        self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         names, values = tuple(outputs["terms"]), torch.stack(list(outputs["terms"].values()))
         bad_at = torch.where(values.isfinite(), NEVER, outputs["step"])
         self._first_bad[names] = torch.minimum(self._first_bad.get(names, bad_at), bad_at)
@@ -49,6 +47,4 @@ class FiniteGuard(L.Callback):
         for names, steps in self._first_bad.items():
             step, term = gather(steps[None]).amin(0).min(0)
             if step < NEVER:
-                raise TrainingError(
-                    f"The loss term '{names[term]}' is not finite at step {int(step):,}. {ADVICE}"
-                )
+                raise TrainingError(f"The loss term '{names[term]}' is not finite at step {int(step):,}. {ADVICE}")

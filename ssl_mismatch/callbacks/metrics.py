@@ -36,13 +36,9 @@ class Calibration:
                 "The unknown threshold is uncalibrated: it was not checked on images that training had not "
                 "seen, and may flag too many or too few. Train with validation images to calibrate it."
             )
-        how = (
-            "validation images" if self.source == "validation" else "labeled images, each against the others"
-        )
+        how = "validation images" if self.source == "validation" else "labeled images, each against the others"
         share = min(self.known_share, self.images / (self.images + 1))
-        return (
-            f"The unknown threshold keeps about {share:.0%} of known images (set on {self.images:,} {how})."
-        )
+        return f"The unknown threshold keeps about {share:.0%} of known images (set on {self.images:,} {how})."
 
 
 def keeping(known_scores: Tensor, share: float) -> float:

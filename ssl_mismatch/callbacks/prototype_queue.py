@@ -38,33 +38,28 @@ class PrototypeQueueCallback(StateCallback):
         require(length >= 1, f"A queue's length must be 1 or more, not {length}.")
         self.length, device = length, self.progress.device
         # The last row takes whatever is not kept, so that no shape depends on the data.
-        self.register_buffer(
-            "embeddings", torch.zeros(self.num_classes * length + 1, self.width, device=device)
-        )
+        self.register_buffer("embeddings", torch.zeros(self.num_classes * length + 1, self.width, device=device))
         self.register_buffer("pushed", torch.zeros(self.num_classes, dtype=torch.long, device=device))
 
     def summary(self) -> QueueSummary:
         """Empty slots do not count. An empty queue has the prototype 0 and the similarity 1."""
-        with torch.autocast(self.embeddings.device.type, enabled=False):
-            queues = self.embeddings[:-1].view(self.num_classes, self.length, self.width)
-            sizes = self.pushed.clamp(1, self.length)
-            prototypes = queues.sum(1) / sizes[:, None]
-            filled = torch.arange(self.length, device=sizes.device) < sizes[:, None]
-            similarities = ((queues @ prototypes[:, :, None]).squeeze(2) / self.temperature).exp()
-            return QueueSummary(prototypes, (similarities * filled).sum(1) / sizes)
+        queues = self.embeddings[:-1].view(self.num_classes, self.length, self.width)
+        sizes = self.pushed.clamp(1, self.length)
+        prototypes = queues.sum(1) / sizes[:, None]
+        filled = torch.arange(self.length, device=sizes.device) < sizes[:, None]
+        closeness = (queues * prototypes[:, None]).sum(2)  # not a matrix product, which autocast would round
+        return QueueSummary(prototypes, ((closeness / self.temperature).exp() * filled).sum(1) / sizes)
 
     def update(self, embeddings: Tensor, classes: Tensor, keep: Tensor | None = None) -> None:
         """Push every rank's embeddings onto their classes' queues, or only those that `keep` marks."""
         embeddings, classes = gather(embeddings).float(), gather(classes)
         keep = torch.ones_like(classes, dtype=torch.bool) if keep is None else gather(keep)
-        arrivals = (
-            (classes[:, None] == torch.arange(self.num_classes, device=classes.device)) & keep[:, None]
-        ).cumsum(0)
+        arrivals = ((classes[:, None] == torch.arange(self.num_classes, device=classes.device)) & keep[:, None]).cumsum(
+            0
+        )
         place, totals = arrivals.gather(1, classes[:, None]).squeeze(1) - 1, arrivals[-1]
         keep = keep & (place >= totals[classes] - self.length)
         slots = classes * self.length + (self.pushed[classes] + place) % self.length
         spare = len(self.embeddings) - 1
-        self.embeddings.index_copy_(
-            0, torch.where(keep, slots, spare), torch.where(keep[:, None], embeddings, 0)
-        )
+        self.embeddings.index_copy_(0, torch.where(keep, slots, spare), torch.where(keep[:, None], embeddings, 0))
         self.pushed += totals

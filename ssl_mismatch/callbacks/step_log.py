@@ -48,9 +48,7 @@ class StepLog(L.Callback):
     def on_validation_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._clock = time.perf_counter()
 
-    def on_train_batch_end(
-        self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not optimizer_stepped(trainer, batch_idx):
             return
         if is_logging_step(trainer, batch_idx):
@@ -58,9 +56,7 @@ class StepLog(L.Callback):
             if self.seconds_per_step:
                 images = (len(batch.labeled) + len(batch.pool) * bool(module.pool_views)) * trainer.world_size
                 metrics["speed/seconds_per_step"] = self.seconds_per_step
-                metrics["speed/images_per_second"] = (
-                    images * trainer.accumulate_grad_batches / self.seconds_per_step
-                )
+                metrics["speed/images_per_second"] = images * trainer.accumulate_grad_batches / self.seconds_per_step
             trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
             for logger in trainer.loggers:
                 logger.log_metrics(metrics, step=trainer.global_step)
@@ -92,9 +88,7 @@ def _pool_metrics(use: PoolUse, split: Split) -> dict[str, float]:
     truth = torch.from_numpy(split.pool.labels[use.indices.numpy()])
     shared = truth >= 0
     if shared.any():
-        accuracy = multiclass_accuracy(
-            use.pseudo_labels[shared], truth[shared], len(split.class_names), "micro"
-        )
+        accuracy = multiclass_accuracy(use.pseudo_labels[shared], truth[shared], len(split.class_names), "micro")
         metrics["pool/pseudo_label_accuracy"] = accuracy.item()
     if (truth != NO_LABEL).any():
         metrics["pool/weight_shared"] = use.weights[shared].mean().item()

@@ -55,9 +55,7 @@ class PercentileThreshold(ThresholdPolicy):
     ) -> None:
         super().__init__()
         require(bank_size >= 1, f"bank_size must be 1 or more, not {bank_size}.")
-        require(
-            0 < first_share <= last_share <= 1, "The shares must satisfy 0 < first_share <= last_share <= 1."
-        )
+        require(0 < first_share <= last_share <= 1, "The shares must satisfy 0 < first_share <= last_share <= 1.")
         require(growth_span > 0, f"growth_span must be above 0, not {growth_span}.")
         self.first_share, self.last_share = first_share, last_share
         self.growth_span, self.growth = growth_span, growth
@@ -103,14 +101,10 @@ class CurriculumThreshold(ThresholdPolicy):
 
     def update(self, probabilities: Tensor, indices: Tensor | None) -> None:
         if indices is None:
-            raise ValueError(
-                "CurriculumThreshold needs the images' pool indices: update(probabilities, indices)."
-            )
+            raise ValueError("CurriculumThreshold needs the images' pool indices: update(probabilities, indices).")
         confidence, classes = probabilities.max(1)
         # A batch can hold an image twice. Its last confident row wins, whatever the order of the writes.
-        rows = torch.where(
-            confidence >= self.threshold, torch.arange(len(indices), device=indices.device), -1
-        )
+        rows = torch.where(confidence >= self.threshold, torch.arange(len(indices), device=indices.device), -1)
         latest = torch.full_like(self.assigned, -1).scatter_reduce(0, indices, rows, "amax")[indices]
         self.assigned[indices] = torch.where(latest >= 0, classes[latest], self.assigned[indices])
 

@@ -33,9 +33,7 @@ def _dispatch(arguments: list[str]) -> None:
         pkgutil.resolve_name(COMMANDS[command][0])(command, arguments[1:])
     elif command in ("-h", "--help"):
         lines = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items())
-        print(
-            f"usage: lightning COMMAND [--help]\n\n{lines}\n\nTry: lightning fit --config digits_case1.yaml"
-        )
+        print(f"usage: lightning COMMAND [--help]\n\n{lines}\n\nTry: lightning fit --config digits_case1.yaml")
     elif command == "--version":
         print(f"ssl-mismatch {__version__}")
     else:

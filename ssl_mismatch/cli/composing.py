@@ -59,9 +59,7 @@ def compose(command: str, arguments: list[str]) -> Composed:
     elif checkpoint and command != "fit":  # the network is the checkpoint's, whatever a preset trains
         stored = _config_of(checkpoint[RECORD], path, chosen, flags, with_trainer=False, trusted=config)
         config = (
-            {"seed_everything": stored["seed_everything"], "data": stored["data"]}
-            | config
-            | {"model": stored["model"]}
+            {"seed_everything": stored["seed_everything"], "data": stored["data"]} | config | {"model": stored["model"]}
         )
     config.setdefault("data", {}).setdefault("class_path", _implied_data_module(config, flags))
     require(
@@ -95,9 +93,7 @@ def find_class(name: str, base: type, kind: str, ours: Any) -> type:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"Could not import the {kind} {name}: {error}") from error
-    require(
-        isinstance(found, type) and issubclass(found, base), f"{name} is not a subclass of {base.__name__}."
-    )
+    require(isinstance(found, type) and issubclass(found, base), f"{name} is not a subclass of {base.__name__}.")
     return found
 
 
@@ -123,9 +119,7 @@ def _config_of(
     arguments = {key: value for key, value in record["arguments"].items() if key in argument_names(kind)}
     if saving.names_a_backbone(record):
         given = any(_key(flag) == "model.backbone" for flag in flags)
-        require(
-            given or asked.get("backbone") == arguments["backbone"], saving.untrusted_backbone(path, record)
-        )
+        require(given or asked.get("backbone") == arguments["backbone"], saving.untrusted_backbone(path, record))
     data = chosen.data or (record["data"] if record["data"] in DATA_MODULES else None)
     require(
         data is not None,
@@ -167,9 +161,7 @@ def _refuse_unknown_keys(config: Config, flags: list[str], kinds: dict[str, type
             section = key.partition(".")[0]
             owner = f"{class_name(kinds[section])} " if section in kinds else ""
             same_name = [option for option in options if option.endswith(f".{key.rpartition('.')[2]}")]
-            require(
-                not same_name, f"There is no {owner}setting '{key}'. Did you mean '{''.join(same_name[:1])}'?"
-            )
+            require(not same_name, f"There is no {owner}setting '{key}'. Did you mean '{''.join(same_name[:1])}'?")
             if section in known:
                 raise unknown_name(f"{owner or 'trainer '}setting", key.partition(".")[2], known[section])
             raise unknown_name("setting", key, options)

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import lightning as L
@@ -69,9 +70,7 @@ class Command(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="The checkpoint to resume or to score.")
-        parser.add_argument(
-            "--methods", type=dict[str, dict[str, Any]], default={}, help="Each method's own settings."
-        )
+        parser.add_argument("--methods", type=dict[str, dict[str, Any]], default={}, help="Each method's own settings.")
         parser.link_arguments("data.num_classes", "model.init_args.num_classes", apply_on="instantiate")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -81,11 +80,11 @@ class Command(LightningCLI):
     def instantiate_classes(self) -> None:
         if ":" in str(self.config.model.init_args.get("backbone")):
             allow_local_imports()
-        if self.composed.checkpoint is None:
-            super().instantiate_classes()
-        else:
-            with weights_from_checkpoint():
+        try:
+            with weights_from_checkpoint() if self.composed.checkpoint else nullcontext():
                 super().instantiate_classes()
+        except ValueError as error:
+            raise _own_error(error) from None
 
     def instantiate_trainer(self, **kwargs: Any) -> L.Trainer:
         try:
@@ -98,9 +97,7 @@ class Command(LightningCLI):
         folder.config = self._config_to_save()
         if not folder.chosen_by_user:
             folder.path = new_folder(self.composed.name)
-        if (
-            self.composed.checkpoint and self.model.network.frozen
-        ):  # it embeds the images before Lightning restores it
+        if self.composed.checkpoint and self.model.network.frozen:  # it embeds the images before Lightning restores it
             saving.restore(self.model, self.composed.checkpoint, self.config.ckpt_path)
         self.composed = self.composed._replace(checkpoint=None)
         try:
@@ -126,3 +123,11 @@ class Command(LightningCLI):
         settings = self.datamodule.settings
         config["data"]["init_args"] |= {key: settings[key] for key in PATH_SETTINGS if key in settings}
         return config
+
+
+def _own_error(error: ValueError) -> BaseException:
+    """jsonargparse wraps a constructor's error in a long one of its own."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, InputError):
+        cause = cause.__cause__ or cause.__context__
+    return cause or error

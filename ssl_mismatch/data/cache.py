@@ -78,9 +78,7 @@ def decode_chunks(
             chunk = contents[start : start + size]
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-                parts = list(
-                    threads.map(attempt_all, (chunk[i : i + task] for i in range(0, len(chunk), task)))
-                )
+                parts = list(threads.map(attempt_all, (chunk[i : i + task] for i in range(0, len(chunk), task))))
             yield [image for part in parts for image in part]
 
 
@@ -112,9 +110,7 @@ class ImageCache:
             failed = self._add(index, [keys[i] for i in missing], read([files[i] for i in missing]))
             rows, digests = self._find(index, keys)
             shape = (self._row_count(), *self.shape)
-        store = (
-            np.memmap(self.data, self.dtype, "r", shape=shape) if shape[0] else np.empty(shape, self.dtype)
-        )
+        store = np.memmap(self.data, self.dtype, "r", shape=shape) if shape[0] else np.empty(shape, self.dtype)
         return Cached(store, rows, digests, {int(missing[i]): reason for i, reason in failed.items()})
 
     def _row_count(self) -> int:
@@ -125,9 +121,7 @@ class ImageCache:
         found = [index.execute(query, (key,)).fetchone() or (-1, 0) for key in keys]
         return np.array(found, dtype=np.int64).reshape(-1, 2).T
 
-    def _add(
-        self, index: sqlite3.Connection, keys: list[bytes], contents: Sequence[Path | bytes]
-    ) -> dict[int, str]:
+    def _add(self, index: sqlite3.Connection, keys: list[bytes], contents: Sequence[Path | bytes]) -> dict[int, str]:
         needed, free = len(keys) * self.row_bytes, shutil.disk_usage(self.folder).free
         require(
             needed <= free,

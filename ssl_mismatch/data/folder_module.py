@@ -50,9 +50,7 @@ class FolderDataModule(SplitDataModule):
     ) -> None:
         super().__init__(batch_size, unlabeled_ratio, seed, flip)
         if labeled is None:
-            raise InputError(
-                "Give --data.labeled: a folder of class folders, or a CSV file of paths and labels."
-            )
+            raise InputError("Give --data.labeled: a folder of class folders, or a CSV file of paths and labels.")
         require(0 <= test_share < 1, f"test_share must be from 0 to below 1, not {test_share}.")
         require(image_size is None or 8 <= image_size <= 4096, "image_size must be from 8 to 4096.")
         nested = hierarchy == "folders"

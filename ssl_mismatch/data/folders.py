@@ -105,9 +105,7 @@ def _csv_rows(table: Path) -> list[tuple[Path, str]]:
         file = table.parent / name.replace("\\", "/")
         label = re.sub(r"^(\d+)\.0$", r"\1", label)  # spreadsheets write the class 3 as 3.0
         if class_key(label_of.setdefault(file, label)) != class_key(label):
-            raise InputError(
-                f"{table}, line {line}: {name} is labeled both '{label_of[file]}' and '{label}'."
-            )
+            raise InputError(f"{table}, line {line}: {name} is labeled both '{label_of[file]}' and '{label}'.")
     require(bool(label_of), f"{table} has no row with a path and a label.")
     require(
         any(os.path.isfile(file) for file in label_of),  # noqa: PTH113 (Path.is_file raises on overlong names)
@@ -115,7 +113,5 @@ def _csv_rows(table: Path) -> list[tuple[Path, str]]:
         "Paths are absolute, or relative to the CSV file's folder.",
     )
     if unlabeled_lines:
-        say(
-            f"Ignoring {len(unlabeled_lines):,} row(s) of {table} without a label, first line {unlabeled_lines[0]}."
-        )
+        say(f"Ignoring {len(unlabeled_lines):,} row(s) of {table} without a label, first line {unlabeled_lines[0]}.")
     return list(label_of.items())

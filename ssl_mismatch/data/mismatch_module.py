@@ -118,9 +118,7 @@ class MismatchDataModule(SplitDataModule):
         framing = self._framing(train)
 
         def load(listing: Listing, positions: Indices) -> ImageSet:
-            return listing.load(
-                positions, self.roles.labels(listing.class_of[positions]), framing, self.embedder
-            )
+            return listing.load(positions, self.roles.labels(listing.class_of[positions]), framing, self.embedder)
 
         wanted = {class_key(name) for name in (*self._classes, *self.roles.known, *self.roles.unknown)}
         tested = np.flatnonzero([class_key(name) in wanted for name in test.class_of.tolist()])
@@ -157,9 +155,7 @@ class MismatchDataModule(SplitDataModule):
             return match_names(wanted, found, self._users_hierarchy or spec.hierarchy or {})
         total = max((case.total for case in spec.cases.values()), default=len(found))
         if total < len(found):
-            say(
-                f"Taking the first {total} of {len(found)} classes by name. Choose others with --data.classes."
-            )
+            say(f"Taking the first {total} of {len(found)} classes by name. Choose others with --data.classes.")
         return found[:total]
 
     def _assign_roles(self, case: Case | None) -> Roles:

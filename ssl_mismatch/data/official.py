@@ -73,9 +73,7 @@ def read_svhn(root: Path, names: Sequence[str]) -> Source | None:
     try:
         parts = [loadmat(path, variable_names=("X", "y")) for path in paths]
         # The files call the digit 0 "10".
-        return Source(
-            *(array_listing(part["X"].transpose(3, 0, 1, 2), part["y"] % 10, names) for part in parts)
-        )
+        return Source(*(array_listing(part["X"].transpose(3, 0, 1, 2), part["y"] % 10, names) for part in parts))
     except Exception as error:  # SciPy raises many kinds on a damaged file
         raise InputError(f"The SVHN files in {root} are damaged ({error}). Delete them and retry.") from error
 
@@ -95,8 +93,6 @@ def read_stl10(root: Path, names: Sequence[str]) -> Source | None:
     try:
         train = np.concatenate([images("train"), images("unlabeled")])
         train_labels = np.concatenate([labels("train"), np.full(len(images("unlabeled")), -1)])
-        return Source(
-            array_listing(train, train_labels, names), array_listing(images("test"), labels("test"), names)
-        )
+        return Source(array_listing(train, train_labels, names), array_listing(images("test"), labels("test"), names))
     except (OSError, ValueError) as error:
         raise InputError(f"The STL-10 files in {folder} are damaged or incomplete ({error}).") from error

@@ -55,9 +55,7 @@ def array_listing(images: NDArray[Any], labels: NDArray[Any], names: Sequence[st
         images = images[:, None]
     elif images.ndim == 4 and images.shape[3] in (1, 3):
         images = images.transpose(0, 3, 1, 2)
-    require(
-        images.ndim == 4 and images.shape[1] in (1, 3), f"{images.shape} is no shape of gray or RGB images."
-    )
+    require(images.ndim == 4 and images.shape[1] in (1, 3), f"{images.shape} is no shape of gray or RGB images.")
     require(labels.size == len(images), f"There are {len(images):,} images but {labels.size:,} labels.")
     return ArrayListing(images, _class_names(labels.ravel(), names))
 
@@ -67,9 +65,7 @@ def _class_names(labels: NDArray[Any], names: Sequence[str]) -> NDArray[np.str_]
         return labels.astype(str)
     numbers = labels.astype(np.int64)
     if names:
-        require(
-            numbers.max(initial=0) < len(names), f"The label {numbers.max(initial=0)} is of another data set."
-        )
+        require(numbers.max(initial=0) < len(names), f"The label {numbers.max(initial=0)} is of another data set.")
     return np.where(numbers < 0, "", np.array(names)[numbers.clip(0)] if names else numbers.astype(str))
 
 
@@ -130,18 +126,14 @@ class ParquetListing(FileListing):
         schema = pq.read_schema(paths[0])
         images = [column for column in ("img", "image") if column in schema.names]
         labels = [column for column in ("label", "fine_label") if column in schema.names]
-        require(
-            bool(images and labels), f"{paths[0]} needs 'image' and 'label' columns; it has {schema.names}."
-        )
+        require(bool(images and labels), f"{paths[0]} needs 'image' and 'label' columns; it has {schema.names}.")
         metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         stored = metadata.get("info", {}).get("features", {}).get(labels[0], {}).get("names", ())
         # The schema's order decides, as some copies number the classes in their own way.
         names = stored if not names or set(stored) == set(names) else names
         self.column = images[0]
         columns = [pq.read_table(path, columns=labels[:1])[0].to_numpy() for path in paths]
-        files = [
-            File(path, row) for path, rows in zip(paths, columns, strict=True) for row in range(len(rows))
-        ]
+        files = [File(path, row) for path, rows in zip(paths, columns, strict=True) for row in range(len(rows))]
         super().__init__(files, _class_names(np.concatenate(columns), names).tolist())
 
     def name(self, position: int) -> str:
@@ -166,8 +158,6 @@ def _parquet(root: Path, names: Sequence[str]) -> Source | None:
     train, test = find("train"), next(filter(None, map(find, TEST_NAMES)), [])
     if not train:
         return None
-    require(
-        len({path.parent for path in train}) == 1, f"{root} has several Parquet sets. Give one as the root."
-    )
+    require(len({path.parent for path in train}) == 1, f"{root} has several Parquet sets. Give one as the root.")
     require(bool(test), f"{root} has train*.parquet but no test*.parquet.")
     return Source(ParquetListing(train + find("unlabeled"), names), ParquetListing(test, names))

@@ -45,13 +45,9 @@ class Split:
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        empty = [
-            name for name, count in zip(self.class_names, self.counts(self.labeled), strict=True) if not count
-        ]
+        empty = [name for name, count in zip(self.class_names, self.counts(self.labeled), strict=True) if not count]
         reasons = [f"{name} ({reason})" for name, reason in self.labeled.skipped.items()]
-        require(
-            not empty, f"No labeled image of {listed(empty)} could be read. Skipped: {listed(reasons, 5)}."
-        )
+        require(not empty, f"No labeled image of {listed(empty)} could be read. Skipped: {listed(reasons, 5)}.")
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -93,26 +89,20 @@ class Split:
         if len(rows) > 20:
             roles = dict.fromkeys(role for _, role, _ in rows)
             members = {role: [row for _, other, row in rows if other == role] for role in roles}
-            rows = [
-                (f"{len(group)} classes", role, np.sum(group, 0).tolist()) for role, group in members.items()
-            ]
+            rows = [(f"{len(group)} classes", role, np.sum(group, 0).tolist()) for role, group in members.items()]
         for label, role in (
             (UNKNOWN_SEEN, "unknown"),
             (UNKNOWN_UNSEEN, "never seen"),
             (NO_LABEL, "no label"),
         ):
-            names = {
-                n for s in sets.values() for n in s.listing.class_of[s.positions[s.labels == label]].tolist()
-            }
+            names = {n for s in sets.values() for n in s.listing.class_of[s.positions[s.labels == label]].tolist()}
             if names:
                 row = [int((images.labels == label).sum()) for images in sets.values()]
                 rows.append((listed(sorted(names), 4) or "?", role, row))
         rows.append(("total", "", [len(images) for images in sets.values()]))
         width = max(len(name) for name, _, _ in rows)
         lines = [f"  {'class':<{width}}  {'role':<10}" + "".join(f"{title:>12}" for title in sets)]
-        lines += [
-            f"  {name:<{width}}  {role:<10}" + "".join(f"{n:>12,}" for n in row) for name, role, row in rows
-        ]
+        lines += [f"  {name:<{width}}  {role:<10}" + "".join(f"{n:>12,}" for n in row) for name, role, row in rows]
         return "\n".join([*lines, *self.notes, *describe_skipped(self.skipped)])
 
 

@@ -55,9 +55,7 @@ def read_columns(path: Path, first: Collection[str], second: Collection[str]) ->
             raise InputError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
         if columns is not None:
             return rows
-    raise InputError(
-        f"{path} needs a header row with two columns, such as '{next(iter(first))},{next(iter(second))}'."
-    )
+    raise InputError(f"{path} needs a header row with two columns, such as '{next(iter(first))},{next(iter(second))}'.")
 
 
 def _plain(name: str) -> str:
@@ -72,7 +70,5 @@ def _find_columns(
         return None
     for found in (left, right):
         rivals = " and ".join(f"'{cells[i]}'" for i in found)
-        require(
-            len(found) == 1, f"{path} has the columns {rivals}. Rename or remove the one that is not meant."
-        )
+        require(len(found) == 1, f"{path} has the columns {rivals}. Rename or remove the one that is not meant.")
     return left[0], right[0]

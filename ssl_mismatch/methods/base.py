@@ -105,11 +105,7 @@ class Method(L.LightningModule):
         """Build whatever has a size that depends on the data. Called before training, and on loading."""
 
     def make_views(self, raw: RawBatch) -> Batch:
-        labeled = (
-            raw.labeled
-            if raw.labeled.ndim == 2
-            else self.views.labeled(raw.labeled, self.labeled_strong_share)
-        )
+        labeled = raw.labeled if raw.labeled.ndim == 2 else self.views.labeled(raw.labeled, self.labeled_strong_share)
         pool = tuple(self.views.make(name, raw.pool) for name in self.pool_views)
         return Batch(labeled, raw.labels, pool, raw.pool_indices)
 
@@ -119,9 +115,9 @@ class Method(L.LightningModule):
 
     # What a method may use
 
-    def ramp(self, span: float) -> Tensor:
-        """Rises from 0 to 1 over this share of the run."""
-        return (self.progress / span).clamp(max=1) if span > 0 else torch.ones_like(self.progress)
+    def ramp(self, span: float, start: float = 0.0) -> Tensor:
+        """Rises from 0 to 1 over the share `span` of the run that follows the share `start`."""
+        return ((self.progress - start) / span).clamp(0, 1) if span > 0 else (self.progress >= start).float()
 
     def note(self, name: str, value: Tensor) -> None:
         """Log a scalar, or a value for each class, if this turns out to be a logging step."""
@@ -190,9 +186,7 @@ class Method(L.LightningModule):
         self.ema.follow(self.network)
 
     def configure_optimizers(self) -> Any:
-        return sgd_with_cosine_decay(
-            self, self.network, self.lr, self.weight_decay, total_steps(self.trainer)
-        )
+        return sgd_with_cosine_decay(self, self.network, self.lr, self.weight_decay, total_steps(self.trainer))
 
     def on_fit_start(self) -> None:
         if self.network.frozen:
@@ -238,9 +232,7 @@ class Method(L.LightningModule):
         saving.apply_record(self, checkpoint)
 
     @classmethod
-    def load_from_checkpoint(
-        cls, checkpoint_path: str | Path, map_location: Any = None, **arguments: Any
-    ) -> Self:  # type: ignore[override]
+    def load_from_checkpoint(cls, checkpoint_path: str | Path, map_location: Any = None, **arguments: Any) -> Self:  # type: ignore[override]
         """Rebuild a trained model, on the CPU by default. `Method.load_from_checkpoint` opens any of ours."""
         return saving.load(cls, checkpoint_path, arguments).to(map_location or "cpu")
 

@@ -50,7 +50,9 @@ class CCPL(Method):
         pri_weight: float = 1.0,
         ssl_weight: float = 1.0,
         weighted: bool = True,
-        warmup: float = 0.3,
+        warmup: float = 0.2,
+        ramp_up: float = 0.2,
+        batch_norm: bool = True,
         embedding_size: int = 32,
         nonnegative: bool = False,
         weak_gradient: bool = True,
@@ -60,10 +62,8 @@ class CCPL(Method):
         self.temperature, self.queue_length, self.weighted = temperature, queue_length, weighted
         self.spl_weight, self.ood_weight = spl_weight, ood_weight
         self.pri_weight, self.ssl_weight = pri_weight, ssl_weight
-        self.warmup, self.weak_gradient = warmup, weak_gradient
-        self.network.heads["projector"] = Projector(
-            self.network.width, 128, embedding_size, nonnegative=nonnegative
-        )
+        self.warmup, self.ramp_up, self.weak_gradient = warmup, ramp_up, weak_gradient
+        self.network.heads["projector"] = Projector(self.network.width, 128, embedding_size, batch_norm, nonnegative)
         self.network.heads["prototypes"] = Prototypes(num_classes, embedding_size)
         self.queue = PrototypeQueueCallback(num_classes, embedding_size, queue_length or 1, temperature)
 
@@ -82,7 +82,7 @@ class CCPL(Method):
         weak_to_prototypes = weak @ queues.prototypes.T / self.temperature
 
         nearest, w = nearest_and_weight(weak_to_prototypes.detach(), queues.similarity)
-        safe = w > 1  # Eq. 2
+        safe = (w > 1) & (self.progress >= self.warmup)  # Eq. 2
         self.queue.update(weak, nearest, keep=safe)
         self.network.heads["prototypes"].keep(*queues)  # type: ignore[operator]
         self.note_pool(batch, nearest, w)
@@ -92,10 +92,8 @@ class CCPL(Method):
         spl = supervised_prototype_loss(labeled_to_prototypes, batch.labels)  # Eq. 1
         ood = contrastive_separation_loss(weak, strong, weak_to_prototypes, self.temperature)  # Eq. 3
         pri = private_suppression_loss(weak_logits, queues.similarity_ratio)  # Eq. 4 to 6
-        ssl = weighted_cross_entropy(
-            strong_logits, nearest, w if self.weighted else torch.ones_like(w)
-        )  # Eq. 8
-        ramp = self.ramp(self.warmup)
+        ssl = weighted_cross_entropy(strong_logits, nearest, w if self.weighted else torch.ones_like(w))  # Eq. 8
+        ramp = self.ramp(self.ramp_up, start=self.warmup)
         return {  # Eq. 9
             "supervised": F.cross_entropy(labeled_logits, batch.labels),
             "spl": self.spl_weight * spl,

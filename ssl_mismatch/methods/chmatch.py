@@ -112,9 +112,7 @@ class CHMatch(Method):
 
         if self.uses_hierarchy:
             coarse = self.network.heads["coarse"]
-            groups, mask = self._select(
-                self.coarse_confident, coarse(weak).detach().softmax(1), "threshold/coarse"
-            )
+            groups, mask = self._select(self.coarse_confident, coarse(weak).detach().softmax(1), "threshold/coarse")
             graph = graph & same_label_graph(groups)
             terms["supervised_coarse"] = F.cross_entropy(coarse(labeled), self.group_of[batch.labels])
             terms["unlabeled_coarse"] = weighted_cross_entropy(coarse(strong), groups, mask)
@@ -124,9 +122,7 @@ class CHMatch(Method):
             terms["contrastive"] = graph_contrastive_loss(anchors, keys, graph, self.temperature)
         return terms
 
-    def _select(
-        self, confident: AdaptiveThresholdCallback, probabilities: Tensor, name: str
-    ) -> tuple[Tensor, Tensor]:
+    def _select(self, confident: AdaptiveThresholdCallback, probabilities: Tensor, name: str) -> tuple[Tensor, Tensor]:
         mask = confident.mask(probabilities)
         self.note(name, confident.thresholds())
         confident.update(probabilities)

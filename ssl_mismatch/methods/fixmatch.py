@@ -24,9 +24,7 @@ class FixMatch(Method):
 
     pool_views = ("weak", "strong")
 
-    def __init__(
-        self, num_classes: int, threshold: float = 0.95, unlabeled_weight: float = 1.0, **recipe: Any
-    ) -> None:
+    def __init__(self, num_classes: int, threshold: float = 0.95, unlabeled_weight: float = 1.0, **recipe: Any) -> None:
         super().__init__(num_classes, **recipe)
         self.threshold, self.unlabeled_weight = threshold, unlabeled_weight
         self.confident = AdaptiveThresholdCallback(FixedThreshold(threshold))

@@ -103,6 +103,4 @@ class OpenMatch(Method):
     def _filter_is_due(self) -> bool:
         steps = total_steps(self.trainer)
         since_start = self.global_step - round(self.filter_start * steps)
-        return (
-            since_start >= 0 and since_start % (self.filter_interval or min(1024, max(1, steps // 10))) == 0
-        )
+        return since_start >= 0 and since_start % (self.filter_interval or min(1024, max(1, steps // 10))) == 0

@@ -29,8 +29,6 @@ def sgd_with_cosine_decay(
         for gentle in (False, True)
         for decayed in (True, False)
     ]
-    optimizer = SGD(
-        [group for group in groups if group["params"]], lr, momentum=0.9, nesterov=True, foreach=True
-    )
+    optimizer = SGD([group for group in groups if group["params"]], lr, momentum=0.9, nesterov=True, foreach=True)
     schedule = LambdaLR(optimizer, lambda step: math.cos(7 * math.pi * min(step / steps, 1) / 16))
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

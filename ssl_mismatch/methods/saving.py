@@ -31,11 +31,7 @@ AnyMethod = TypeVar("AnyMethod", bound="Method")
 
 
 def backbone_name(backbone: str | nn.Module) -> str:
-    return (
-        backbone
-        if isinstance(backbone, str)
-        else f"{type(backbone).__module__}:{type(backbone).__qualname__}"
-    )
+    return backbone if isinstance(backbone, str) else f"{type(backbone).__module__}:{type(backbone).__qualname__}"
 
 
 def add_record(model: Method, checkpoint: dict[str, Any]) -> None:
@@ -131,15 +127,7 @@ def _check_same_run(model: Method, record: dict[str, Any], info: DataInfo) -> No
         own = {"method": method.rpartition(".")[2], "accumulate_grad_batches": accumulation}
         return own | arguments | {name: getattr(data, name) for name in fields} | {"pretrained": None}
 
-    before = settings(
-        record["method"], record["arguments"], info, record["trainer"]["accumulate_grad_batches"]
-    )
-    now = settings(
-        type(model).__name__, plain(model.hparams), model.info, model.trainer.accumulate_grad_batches
-    )
-    changed = [
-        f"{key} was {before[key]}, now {now[key]}"
-        for key in before
-        if now.get(key, before[key]) != before[key]
-    ]
+    before = settings(record["method"], record["arguments"], info, record["trainer"]["accumulate_grad_batches"])
+    now = settings(type(model).__name__, plain(model.hparams), model.info, model.trainer.accumulate_grad_batches)
+    changed = [f"{key} was {before[key]}, now {now[key]}" for key in before if now.get(key, before[key]) != before[key]]
     require(not changed, f"A resumed run must keep its settings, but {listed(changed, 5)}.")

@@ -74,9 +74,7 @@ def _timm_backbone(name: str, pretrained: bool | str, input_size: int | None) ->
 
     name = name.removeprefix("timm/")
     if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
-        raise unknown_name(
-            "backbone", name, ["small_cnn", "wrn_28_2", *timm.list_models(), *timm.list_pretrained()]
-        )
+        raise unknown_name("backbone", name, ["small_cnn", "wrn_28_2", *timm.list_models(), *timm.list_pretrained()])
     card = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     size = input_size or card.input_size[-1]
     options: dict[str, Any] = {}

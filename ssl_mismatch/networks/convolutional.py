@@ -29,9 +29,7 @@ class SmallCNN(nn.Sequential):
 
     def __init__(self) -> None:
         layers: list[nn.Module] = []
-        for (inputs, outputs), stride in zip(
-            pairwise((3, 16, 32, 64, 64, 128)), (1, 2, 2, 1, 2), strict=True
-        ):
+        for (inputs, outputs), stride in zip(pairwise((3, 16, 32, 64, 64, 128)), (1, 2, 2, 1, 2), strict=True):
             layers += [_convolution(inputs, outputs, stride=stride), _activation(outputs)]
         super().__init__(*layers, GlobalAverage())
 
@@ -61,8 +59,6 @@ class WideResNet(nn.Sequential):
         )
         layers: list[nn.Module] = [_convolution(3, 16)]
         for stage, (inputs, outputs) in enumerate(pairwise((16, 16 * width, 32 * width, 64 * width))):
-            layers.append(
-                ResidualUnit(inputs, outputs, stride=2 if stage else 1, activate_shortcut=not stage)
-            )
+            layers.append(ResidualUnit(inputs, outputs, stride=2 if stage else 1, activate_shortcut=not stage))
             layers += [ResidualUnit(outputs, outputs, 1, False) for _ in range((depth - 4) // 6 - 1)]
         super().__init__(*layers, _activation(64 * width), GlobalAverage())

@@ -32,9 +32,7 @@ def read_config(name: str, beside: Path = Path(), depth: int = 0) -> Config:
     if parent is None:
         return config
     # A local file may extend the preset whose name it has taken.
-    return overlay(
-        read_config(str(parent), FOLDER if parent == path.name else path.parent, depth + 1), config
-    )
+    return overlay(read_config(str(parent), FOLDER if parent == path.name else path.parent, depth + 1), config)
 
 
 def overlay(base: Config, top: Config) -> Config:
@@ -51,9 +49,7 @@ def overlay(base: Config, top: Config) -> Config:
         merged = _merge(merged, {"methods": {_short(old): own}} if own else {})
     old, new = (config.get("data", {}).get("class_path") for config in (base, top))
     if old and new and _short(old) != _short(new):
-        merged["data"] = {
-            key: base["data"][key] for key in ("batch_size", "unlabeled_ratio") if key in base["data"]
-        }
+        merged["data"] = {key: base["data"][key] for key in ("batch_size", "unlabeled_ratio") if key in base["data"]}
     return _merge(merged, top)
 
 
@@ -65,25 +61,18 @@ def settle(config: Config) -> Config:
 
 
 def _short(class_path: str) -> str:
-    return (
-        str(class_path).rpartition(".")[2] if str(class_path).startswith("ssl_mismatch.") else str(class_path)
-    )
+    return str(class_path).rpartition(".")[2] if str(class_path).startswith("ssl_mismatch.") else str(class_path)
 
 
-def _merge(base: Config, top: Config, depth: int = 3) -> Config:
-    both = (
-        [key for key in top if isinstance(top[key], dict) and isinstance(base.get(key), dict)]
-        if depth > 1
-        else []
-    )
-    return (
-        base
-        | top
-        | {
-            key: _merge(base[key], top[key], depth - 1 if key == "methods" or depth < 3 else 1)
-            for key in both
-        }
-    )
+def _merge(base: Config, top: Config) -> Config:
+    """Merge section by section. A setting's own value, even a mapping, is replaced whole."""
+    merged = base | top
+    for section in {"model", "data", "trainer"} & base.keys() & top.keys():
+        merged[section] = base[section] | top[section]
+    if "methods" in base and "methods" in top:
+        own = {name: base["methods"].get(name, {}) | settings for name, settings in top["methods"].items()}
+        merged["methods"] = base["methods"] | own
+    return merged
 
 
 def _parse(path: Path) -> Config:
@@ -96,9 +85,7 @@ def _parse(path: Path) -> Config:
     _check_size(config, path)
     for key in ("model", "data", "trainer", "methods"):
         section = config.pop(key, None)
-        section = (
-            {"class_path": section} if isinstance(section, str) and key in ("model", "data") else section
-        )
+        section = {"class_path": section} if isinstance(section, str) and key in ("model", "data") else section
         if section is not None:
             require(isinstance(section, dict), f"{path}: '{key}' must hold names with values.")
             nested = section.get("init_args") or {}

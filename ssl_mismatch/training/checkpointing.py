@@ -39,9 +39,7 @@ class SafeCheckpointIO(CheckpointIO):
                 f"Could not write {path}: {error.strerror}. Any earlier checkpoint is intact."
             ) from error
 
-    def load_checkpoint(
-        self, path: Any, map_location: Any = None, weights_only: bool | None = None
-    ) -> dict[str, Any]:
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
         return read_checkpoint(path)
 
     def remove_checkpoint(self, path: Any) -> None:
@@ -68,9 +66,7 @@ class Checkpointer(Checkpoint):
         if trainer.global_step == 0:
             self._save(trainer)
 
-    def on_train_batch_end(
-        self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not optimizer_stepped(trainer, batch_idx):
             return
         self._stop_for, overdue = self._signal, time.monotonic() - self._saved_time > LONGEST_GAP_SECONDS
@@ -98,9 +94,7 @@ class Checkpointer(Checkpoint):
         self._due = False
         self._save(trainer)
         if self._stop_for:
-            say(
-                f"\nStopped and saved at step {trainer.global_step:,}. To resume:\n  {self._resume_command()}"
-            )
+            say(f"\nStopped and saved at step {trainer.global_step:,}. To resume:\n  {self._resume_command()}")
             raise SystemExit(128 + self._stop_for)
 
     def _save(self, trainer: L.Trainer) -> None:

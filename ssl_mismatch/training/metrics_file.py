@@ -42,9 +42,7 @@ class MetricsFile(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        row = {"step": str(step)} | {
-            name: f"{value:.7g}" for name, value in metrics.items() if not math.isnan(value)
-        }
+        row = {"step": str(step)} | {name: f"{value:.7g}" for name, value in metrics.items() if not math.isnan(value)}
         if row.keys() - set(self.columns):
             self._rewrite([*read_metrics(self.path), row])
         else:
@@ -55,9 +53,7 @@ class MetricsFile(Logger):
     def _drop_rows_after(self, step: int) -> None:
         """The resumed run will write them again, and its own test result."""
         rows = [{name: value for name, value in row.items() if value} for row in read_metrics(self.path)]
-        rows = [
-            row for row in rows if int(row["step"]) <= step and not any(n.startswith("test/") for n in row)
-        ]
+        rows = [row for row in rows if int(row["step"]) <= step and not any(n.startswith("test/") for n in row)]
         self._rewrite(rows)
 
     def _rewrite(self, rows: list[dict[str, str]]) -> None:

@@ -33,9 +33,7 @@ def folder_of(checkpoint: str | Path) -> Path | None:
     """The run folder in which a checkpoint lies, if it does."""
     folder = Path(checkpoint).absolute().parent.parent
     return (
-        folder
-        if Path(checkpoint).absolute().parent.name == "checkpoints" and (folder / "run.json").is_file()
-        else None
+        folder if Path(checkpoint).absolute().parent.name == "checkpoints" and (folder / "run.json").is_file() else None
     )
 
 
@@ -69,9 +67,7 @@ class RunFolder(L.Callback):
     def on_fit_start(self, trainer: L.Trainer, pl_module: Any) -> None:
         if trainer.ckpt_path and not self.chosen_by_user:
             self.path = folder_of(trainer.ckpt_path) or self.path
-        if trainer.strategy.broadcast(
-            trainer.is_global_zero and self._holds_another_run(bool(trainer.ckpt_path))
-        ):
+        if trainer.strategy.broadcast(trainer.is_global_zero and self._holds_another_run(bool(trainer.ckpt_path))):
             raise InputError(
                 f"{self.path} already holds a run, which is left as it is. Choose another "
                 f"--trainer.default_root_dir, or resume that run with --ckpt_path {self.path / LAST_CHECKPOINT}."
@@ -130,13 +126,9 @@ class RunFolder(L.Callback):
         }
         record = self.path / "run.json"
         earlier = json.loads(record.read_text())["starts"] if trainer.ckpt_path and record.is_file() else []
-        self._write_json(
-            "run.json", {"id": self.run_id, "split": model.info.fingerprint, "starts": [*earlier, start]}
-        )
+        self._write_json("run.json", {"id": self.run_id, "split": model.info.fingerprint, "starts": [*earlier, start]})
         if self.config is not None:
-            write_text(
-                self.path / "config.yaml", yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True)
-            )
+            write_text(self.path / "config.yaml", yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True))
         if model.data.split.skipped:
             self._write_json("skipped.json", model.data.split.skipped)
         if model.uses_hierarchy:

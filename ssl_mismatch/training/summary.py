@@ -50,9 +50,7 @@ def in_words(model: Method, stage: str) -> list[str]:
             f"{type(model).__name__} gets {metrics['accuracy']:.2%} of {count:,} {name} images of known classes "
             f"right, after {model.steps_done:,} steps."
         ]
-        recalls = {
-            key.removeprefix("recall/"): value for key, value in metrics.items() if key.startswith("recall/")
-        }
+        recalls = {key.removeprefix("recall/"): value for key, value in metrics.items() if key.startswith("recall/")}
         weakest = min(recalls, key=recalls.__getitem__)
         if recalls[weakest] < 1:
             lines.append(f"Its weakest class is '{weakest}', at {recalls[weakest]:.1%}.")
@@ -62,9 +60,7 @@ def in_words(model: Method, stage: str) -> list[str]:
         "auroc_unseen": "on classes never seen",
     }
     if aurocs := [f"{metrics[key]:.3f} {place}" for key, place in places.items() if key in metrics]:
-        lines.append(
-            f"It tells unknown images from known ones with an AUROC of {', '.join(aurocs)} (0.5 is chance)."
-        )
+        lines.append(f"It tells unknown images from known ones with an AUROC of {', '.join(aurocs)} (0.5 is chance).")
     if result.collapsed_to is not None:
         lines.append(f"The model has collapsed: it calls every image '{result.collapsed_to}'.")
     return lines

@@ -50,7 +50,7 @@ def start_wandb(folder: Path, run_id: str, config: dict[str, Any], group: str | 
             name=os.environ.get("WANDB_NAME", folder.name),
             id=run_id,
             group=group,
-            dir=folder,
+            dir=folder.absolute(),
             config=config,
             mode="online" if mode == "online" else "offline",
             resume="allow" if mode == "online" else None,

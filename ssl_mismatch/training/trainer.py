@@ -27,6 +27,10 @@ def make_trainer(
     callbacks: list[L.Callback] | L.Callback | None = None,
     enable_checkpointing: bool = True,
     enable_progress_bar: bool = True,
+    enable_model_summary: bool = False,
+    num_sanity_val_steps: int = 0,
+    benchmark: bool = True,
+    plugins: list[Any] | None = None,
     **trainer_arguments: Any,
 ) -> L.Trainer:
     """A Trainer on the fast path that writes a run folder. Other arguments go to Lightning's Trainer.
@@ -45,10 +49,12 @@ def make_trainer(
         callbacks: Added to this library's.
         enable_checkpointing: Whether to write checkpoints/last.ckpt.
         enable_progress_bar: Whether to show the progress bar.
+        enable_model_summary: As in Lightning.
+        num_sanity_val_steps: As in Lightning.
+        benchmark: Let cuDNN choose its fastest kernels.
+        plugins: Added to this library's.
     """
-    val_check_interval = (
-        min(5000, max(50, max_steps // 10)) if val_check_interval is None else val_check_interval
-    )
+    val_check_interval = min(5000, max(50, max_steps // 10)) if val_check_interval is None else val_check_interval
     checkpoint_interval = val_check_interval if checkpoint_interval is None else checkpoint_interval
     counts = {
         "max_steps": max_steps,
@@ -58,18 +64,12 @@ def make_trainer(
     }
     for name, count in counts.items():
         require(count >= 1, f"{name} must be 1 or more, not {count}.")
-    folder = RunFolder(
-        Path(default_root_dir or new_folder()).expanduser(), bool(default_root_dir), logger is True
-    )
+    folder = RunFolder(Path(default_root_dir or new_folder()).expanduser(), bool(default_root_dir), logger is True)
     callbacks = [folder, *(callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else [])]
     if enable_progress_bar and not any(isinstance(c, L.pytorch.callbacks.ProgressBar) for c in callbacks):
         callbacks.append(StepProgressBar())
     if enable_checkpointing:
         callbacks.append(Checkpointer(folder.location, checkpoint_interval))
-    plugins = trainer_arguments.pop("plugins", None) or []
-    defaults = {"num_sanity_val_steps": 0, "enable_model_summary": False, "benchmark": True}
-    given = {name: value for name, value in trainer_arguments.items() if value is not None}
-    given |= {"benchmark": False} if given.get("deterministic") else {}
     return L.Trainer(
         max_steps=max_steps,
         default_root_dir=folder.path,
@@ -82,10 +82,13 @@ def make_trainer(
         log_every_n_steps=log_every_n_steps or min(100, max(1, max_steps // 50)),
         logger=False if isinstance(logger, bool) else logger,
         callbacks=callbacks,
-        plugins=[SafeCheckpointIO(), *(plugins if isinstance(plugins, list) else [plugins])],
+        plugins=[SafeCheckpointIO(), *(plugins or [])],
         enable_checkpointing=enable_checkpointing,
         enable_progress_bar=enable_progress_bar,
-        **defaults | given,
+        enable_model_summary=enable_model_summary,
+        num_sanity_val_steps=num_sanity_val_steps,
+        benchmark=benchmark,
+        **trainer_arguments,
     )
 
 

@@ -1,0 +1,2 @@
+extends: _cifar100_closed.yaml
+data: {labels_per_class: 100}

@@ -1,0 +1,2 @@
+extends: _imagenet100.yaml
+data: {case: 2}

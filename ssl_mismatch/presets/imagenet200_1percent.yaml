@@ -1,0 +1,2 @@
+extends: _imagenet200.yaml
+data: {labels_per_class: 13}
