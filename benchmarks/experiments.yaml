@@ -1,23 +1,73 @@
-ccpl_readings:
+# Each experiment is its rows' command lines, for every seed. Seeds 0 to 4 are reported on test images.
+# Seeds from 100 chose settings, on validation images.
+
+mnist:
+  data: mnist
+  seeds: [0, 1, 2, 3, 4]
+  rows:
+    Supervised: --config mnist_case1.yaml --model Supervised # it has the same images in every case
+    CCPL, Case 1: --config mnist_case1.yaml
+    CCPL, Case 2: --config mnist_case2.yaml
+    CCPL, Case 3: --config mnist_case3.yaml
+    CCPL, Case 4: --config mnist_case4.yaml
+    FixMatch, Case 1: --config mnist_case1.yaml --model FixMatch
+    FixMatch, Case 2: --config mnist_case2.yaml --model FixMatch
+    FixMatch, Case 3: --config mnist_case3.yaml --model FixMatch
+    FixMatch, Case 4: --config mnist_case4.yaml --model FixMatch
+
+mnist_case1:
+  data: mnist
+  flags: --config mnist_case1.yaml
+  seeds: [0, 1, 2]
+  rows:
+    FlexMatch: --model FlexMatch
+    CHMatch: --model CHMatch
+    OpenMatch: --model OpenMatch
+
+mnist_float32:
+  data: mnist
+  flags: --config mnist_case1.yaml --trainer.precision 32-true
+  seeds: [0, 1, 2, 3, 4]
+  rows:
+    Supervised: --model Supervised
+    FixMatch, Case 1: --model FixMatch
+
+ccpl_case1:
+  data: mnist
+  flags: --config mnist_case1.yaml
+  seeds: [101, 102]
+  rows:
+    defaults: ""
+    weak gradient: --model.weak_gradient true
+    weak gradient, no BatchNorm: --model.weak_gradient true --model.batch_norm false
+    weak gradient, nonnegative: --model.weak_gradient true --model.nonnegative true
+
+ccpl_case4:
+  data: mnist
+  flags: --config mnist_case4.yaml
+  seeds: [101, 102]
+  rows:
+    defaults: ""
+    weak gradient: --model.weak_gradient true
+    queues of 2,000: --model.queue_length 2000
+
+ccpl_no_warmup:
   data: mnist
   flags: --config mnist_case4.yaml
   seeds: [100, 101, 102]
   rows:
-    floor: --model Supervised
-    signed: --model.nonnegative false
-    nonnegative: --model.nonnegative true
-    nonnegative, no weak gradient: --model.nonnegative true --model.weak_gradient false
+    Supervised: --model Supervised
+    plain: --model.warmup 0 --model.ramp_up 0.3 --model.batch_norm false --model.weak_gradient true
+    nonnegative: --model.warmup 0 --model.ramp_up 0.3 --model.batch_norm false --model.weak_gradient true --model.nonnegative true
+    nonnegative, no weak gradient: --model.warmup 0 --model.ramp_up 0.3 --model.batch_norm false --model.nonnegative true
 
-ccpl_other_readings:
-  data: mnist
-  flags: --config mnist_case4.yaml
-  seeds: [100]
+cifar10_case4_short:
+  data: cifar10
+  flags: --config cifar10_case4.yaml --trainer.max_steps 3000 --trainer.val_check_interval 1000
+  seeds: [0]
   rows:
-    nonnegative, 128 wide: --model.nonnegative true --model.embedding_size 128
-    signed, no weak gradient: --model.nonnegative false --model.weak_gradient false
-    nonnegative, whole-run warm-up: --model.nonnegative true --model.warmup 1.0
-    nonnegative, weak labeled views: --model.nonnegative true --model.labeled_strong_share 0
-    nonnegative, queues of 2000: --model.nonnegative true --model.queue_length 2000
+    CCPL: --model CCPL
+    Supervised: --model Supervised
 
 cifar10_case4:
   data: cifar10
@@ -27,23 +77,3 @@ cifar10_case4:
     CCPL: --model CCPL
     Supervised: --model Supervised
     FixMatch: --model FixMatch
-
-tmp:
-  data: mnist
-  flags: --config mnist_case1.yaml --trainer.val_check_interval 1500
-  seeds: [101, 102]
-  rows:
-    bn: ""
-    nobn: --model.batch_norm false
-    bn noweak: --model.weak_gradient false
-    bn nonneg: --model.nonnegative true
-tmp2:
-  data: mnist
-  flags: --config mnist_case4.yaml --trainer.val_check_interval 1500 --model.weak_gradient false
-  seeds: [101, 102]
-  rows:
-    c4: ""
-    c4 weakgrad: --model.weak_gradient true
-    c4 q2000: --model.queue_length 2000
-    c1 lr: --data.case 1 --model.lr 0.08
-    c1 late: --data.case 1 --model.warmup 0.35 --model.ramp_up 0.4

@@ -23,6 +23,7 @@ from ssl_mismatch.cli import main as lightning
 from ssl_mismatch.training.metrics_file import read_metrics
 
 HERE = Path(__file__).parent
+BARE = ("--trainer.logger=false", "--floor=false")
 CURVES = ("val/", "similarity_ratio/", "pool/")
 
 
@@ -30,7 +31,7 @@ def train(flags, folder):
     checkpoint = folder / "checkpoints" / "last.ckpt"
     resume = ["--ckpt_path", str(checkpoint)] if checkpoint.exists() else []
     start = time.perf_counter()
-    lightning(["fit", *flags, "--trainer.default_root_dir", str(folder), "--trainer.logger", "false", *resume])
+    lightning(["fit", *flags, "--trainer.default_root_dir", str(folder), *resume, *BARE])
     machine = {
         "wall_seconds": None if resume else round(time.perf_counter() - start, 1),
         "threads": torch.get_num_threads(),
@@ -86,7 +87,7 @@ def main():
             with suppress(Timeout), FileLock(folder / "lock", timeout=0):
                 if not (folder / "machine.json").exists():
                     train(flags, folder)
-                    write_results(name, runs)
+                write_results(name, runs)
 
 
 if __name__ == "__main__":

@@ -17,5 +17,8 @@ from .methods import Supervised as Supervised
 from .methods.base import Batch as Batch
 from .methods.base import Method as Method
 from .training.trainer import make_trainer as make_trainer
+from .workflows.auditing import audit as audit
+from .workflows.exporting import export as export
+from .workflows.prediction import predict as predict
 
 __version__: str

@@ -3,9 +3,8 @@ import signal
 
 import pytest
 import torch
-from hypothesis import settings
-
 from helpers import write_toy_data
+from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")

@@ -1,6 +1,5 @@
 import json
 import os
-
 from pathlib import Path
 
 import lightning as L
@@ -81,6 +80,7 @@ def toy_data(root, **changes):
 
 def toy_flags(root, steps=6):
     flags = ["--model.backbone", "small_cnn", "--data.root", root, "--trainer.max_steps", steps]
+    flags += ["--trainer.enable_report=false", "--floor=false"]
     return flags + [f"--data.{key}={json.dumps(value)}" for key, value in TOY_SPLIT.items()]
 
 
@@ -91,7 +91,8 @@ def build(method, data, **arguments):
 
 
 def quiet_trainer(steps, folder="run", **arguments):
-    defaults = {"accelerator": "cpu", "precision": "32-true", "enable_progress_bar": False, "logger": False}
+    defaults = {"accelerator": "cpu", "precision": "32-true", "logger": False}
+    defaults |= {"enable_progress_bar": False, "enable_report": False}
     return make_trainer(steps, folder, **defaults | arguments)
 
 

@@ -11,10 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.io
+from helpers import write_images
 from PIL import Image
 from torchvision import datasets
-
-from helpers import write_images
 
 
 def arrays(classes, per_class, size, seed=0, gray=False):

@@ -4,11 +4,11 @@ from collections import deque
 import lightning as L
 import pytest
 import torch
+from helpers import differences, toy_data, train
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from helpers import differences, toy_data, train
 from ssl_mismatch import (
     AdaptiveThresholdCallback,
     CurriculumThreshold,

@@ -8,12 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import miniatures
 import pytest
 import yaml
+from helpers import METHODS, SignalAt, lightning, summary, toy_data, toy_flags, train, write_class_folders
 from wandb.proto.wandb_internal_pb2 import Record
 
-import miniatures
-from helpers import METHODS, SignalAt, lightning, summary, toy_data, toy_flags, train, write_class_folders
 from ssl_mismatch.data.catalog import DATA_SETS
 from ssl_mismatch.presets import preset_names, read_config, settle
 from ssl_mismatch.training.metrics_file import read_metrics
@@ -21,7 +21,7 @@ from ssl_mismatch.training.tracking import wandb_mode
 from ssl_mismatch.training.trainer import run_folder
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-QUICK = ["--trainer.max_steps", 4, "--trainer.accelerator", "cpu"]
+QUICK = ["--trainer.max_steps=4", "--trainer.enable_report=false", "--floor=false"]
 IN_RUN = ["--trainer.default_root_dir", "run"]
 
 
@@ -92,7 +92,7 @@ def test_every_preset_runs_with_chmatch(preset, tmp_path, monkeypatch):
     flags = miniature_flags(preset, tmp_path / "data", monkeypatch)
     if preset not in ("cifar10_case4.yaml", "stl10_1000.yaml", "imagenet200_1percent.yaml"):
         flags += ["--model.backbone", "small_cnn"]
-    tiny = ["--trainer.max_steps=1", "--data.batch_size=2", "--data.unlabeled_ratio=1"]
+    tiny = [*QUICK, "--trainer.max_steps=1", "--data.batch_size=2", "--data.unlabeled_ratio=1"]
     assert lightning("fit", "--config", preset, "--model", "CHMatch", *flags, *tiny, *IN_RUN) == 0
     groups = yaml.safe_load(Path("run/hierarchy.yaml").read_text())
     assert len(groups) >= 2 and sum(map(len, groups.values())) == len(summary()["test_recall"])
@@ -230,7 +230,8 @@ def wandb_history(records):
 def test_wandb_gets_the_config_and_metrics_as_one_run_across_a_resume(toy):
     os.environ["WANDB_MODE"] = "offline"
     stop = json.dumps({"class_path": f"helpers.{SignalAt.__name__}", "init_args": {"step": 3}})
-    assert lightning("fit", "--model", "CCPL", *toy_flags(toy), *IN_RUN, f"--trainer.callbacks+={stop}") == 143
+    extras = [f"--trainer.callbacks+={stop}", "--trainer.enable_report=true"]
+    assert lightning("fit", "--model", "CCPL", *toy_flags(toy), *IN_RUN, *extras) == 143
     assert lightning("fit", "--config", "run/config.yaml", "--ckpt_path", "run/checkpoints/last.ckpt") == 0
 
     records = list(wandb_records("run"))
@@ -238,6 +239,7 @@ def test_wandb_gets_the_config_and_metrics_as_one_run_across_a_resume(toy):
     assert {run.run_id for run in runs} == {json.loads(Path("run/run.json").read_text())["id"]}
     assert {"method", "model", "data", "trainer"} <= {item.key for item in runs[0].config.update}
     history = wandb_history(records)
+    assert {"report/Loss", "report/Most trusted"} <= {name.partition(".")[0] for row in history for name in row}
     assert [row["trainer/global_step"] for row in history if "loss/spl" in row] == list("123456")
     assert set(read_metrics(Path("run/metrics.csv"))[0]) - {"step"} <= {name for row in history for name in row}
 

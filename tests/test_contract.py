@@ -7,11 +7,11 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
+from helpers import METHODS, SignalAt, TinyEncoder, build, differences, toy_data, train
 from lightning.pytorch.plugins import MixedPrecision
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ssl_mismatch
-from helpers import METHODS, SignalAt, TinyEncoder, build, differences, toy_data, train
 from ssl_mismatch import InputError, Method
 from ssl_mismatch.checkpoints import argument_names
 from ssl_mismatch.data.stream import RawBatch

@@ -2,15 +2,15 @@ import socket
 import urllib.error
 from pathlib import Path
 
+import miniatures
 import numpy as np
 import pytest
 import torch
 import torchvision
+from helpers import toy_data, write_class_folders
 from hypothesis import given
 from hypothesis import strategies as st
 
-import miniatures
-from helpers import toy_data, write_class_folders
 from ssl_mismatch import FolderDataModule, InputError, MismatchDataModule
 from ssl_mismatch.data.catalog import DATA_SETS, DIGITS
 from ssl_mismatch.data.dealing import Roles, split_positions

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-
 from helpers import METHODS, differences, quiet_trainer, summary, toy_data, toy_flags
+
 from ssl_mismatch import Method
 from ssl_mismatch.training.metrics_file import read_metrics
 
@@ -29,7 +29,9 @@ def torchrun(folder, toy, nodes):
     launch = [sys.executable, "-m", "torch.distributed.run", *loopback, *shape]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     processes = [
-        subprocess.Popen([*launch, f"--node-rank={n}", WORKER, toy, accelerator, str(nodes)], cwd=folder, env=environment)
+        subprocess.Popen(
+            [*launch, f"--node-rank={n}", WORKER, toy, accelerator, str(nodes)], cwd=folder, env=environment
+        )
         for n in range(nodes)
     ]
     try:

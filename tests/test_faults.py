@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
-
 from helpers import SignalAt, differences, lightning, summary, toy_data, toy_flags, train, write_toy_data
+
 from ssl_mismatch import CCPL, FixMatch, InputError, Method, Supervised, TrainingError
 from ssl_mismatch.checkpoints import RECORD, read_checkpoint
 from ssl_mismatch.training.metrics_file import read_metrics

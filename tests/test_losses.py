@@ -5,8 +5,8 @@ from math import exp, log
 
 import pytest
 import torch
-
 from helpers import toy_data, train
+
 from ssl_mismatch.losses.one_vs_all import one_vs_all_entropy, one_vs_all_loss, soft_consistency_loss
 from ssl_mismatch.losses.prototype import private_suppression_loss, supervised_prototype_loss
 from ssl_mismatch.losses.pseudo_label import weighted_cross_entropy
@@ -43,7 +43,7 @@ def one_step(method, toy, **arguments):
     data = toy_data(toy, unlabeled_ratio=2)
     model, _ = train(method, data, 12, model_arguments=arguments)
     model.eval()  # so that it does not matter which views share a pass
-    before = copy.deepcopy({name: child for name, child in model.named_children()})
+    before = copy.deepcopy(dict(model.named_children()))
     batch = model.make_views(next(iter(data.train_dataloader())))
     terms = {name: term.item() for name, term in model.losses(batch).items()}
     features = [model.network.embed(view) for view in (batch.labeled, *batch.pool)]
@@ -71,7 +71,9 @@ def test_fixmatch_and_flexmatch(method, toy):
     assert terms == pytest.approx(expected, rel=1e-3, abs=1e-6)
 
 
-@pytest.mark.parametrize("arguments", [{}, {"nonnegative": False, "weighted": False}, {"ood_weight": 0, "pri_weight": 0}])
+@pytest.mark.parametrize(
+    "arguments", [{}, {"nonnegative": False, "weighted": False}, {"ood_weight": 0, "pri_weight": 0}]
+)
 def test_ccpl(arguments, toy):
     model, before, batch, features, terms = one_step("CCPL", toy, queue_length=500, **arguments)
     c_labeled, c_weak, c_strong = (apply(model.network.classifier, part) for part in features)
@@ -109,7 +111,9 @@ def test_ccpl(arguments, toy):
 def test_chmatch(align, toy):
     model, before, batch, features, terms = one_step("CHMatch", toy, distribution_alignment=align, last_share=0.5)
     heads, labels = model.network.heads, batch.labels.tolist()
-    groups = [next(g for g, names in enumerate(model.info.hierarchy.values()) if n in names) for n in model.info.class_names]
+    groups = [
+        next(g for g, names in enumerate(model.info.hierarchy.values()) if n in names) for n in model.info.class_names
+    ]
     expected, pseudo = {}, []
     for suffix, head, targets, state in (
         ("", model.network.classifier, labels, before["fine_confident"]),
@@ -153,7 +157,9 @@ def test_openmatch(toy):
         ),
         "entropy": 0.1 * mean(-p * log(p) - (1 - p) * log(1 - p) for r in inside(first) + inside(second) for p in r),
         "consistency": 0.5
-        * mean(sum(2 * (a[k] - b[k]) ** 2 for k in classes) for a, b in zip(inside(first), inside(second), strict=True)),
+        * mean(
+            sum(2 * (a[k] - b[k]) ** 2 for k in classes) for a, b in zip(inside(first), inside(second), strict=True)
+        ),
         "unlabeled": cross_entropy(apply(classifier, strong), [argmax(row) for row in apply(classifier, weak)]),
     }
     assert terms == pytest.approx(expected, rel=1e-3, abs=1e-6)

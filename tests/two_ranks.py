@@ -7,7 +7,6 @@ from pathlib import Path
 
 import lightning as L
 import torch
-
 from helpers import METHODS, SignalAt, toy_data, train
 
 toy, accelerator, nodes = sys.argv[1], sys.argv[2], int(sys.argv[3])

@@ -87,9 +87,7 @@ class Evaluation(L.Callback):
         predicted = torch.cat([part.predicted for part in parts.values()])
         collapsed_to = names[predicted[0]] if len(predicted) > 1 and len(predicted.unique()) == 1 else None
         if collapsed_to is not None:
-            say(
-                f"Warning: at step {module.steps_done:,} the model has collapsed: it calls every image '{collapsed_to}'."
-            )
+            say(f"Warning: a collapse at step {module.steps_done:,}. The model calls every image '{collapsed_to}'.")
         self.results[stage] = Result(metrics, parts, collapsed_to)
         logged = {f"{stage}/{name}": value for name, value in metrics.items()} | {"step": float(module.steps_done)}
         module.log_dict(logged, sync_dist=True, reduce_fx="max")  # every rank holds the same figures

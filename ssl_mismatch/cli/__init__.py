@@ -4,6 +4,7 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib.metadata import entry_points
+from pathlib import Path
 
 from ssl_mismatch import __version__
 from ssl_mismatch.messages import InputError, TrainingError, unknown_name
@@ -12,6 +13,9 @@ COMMANDS = {
     "fit": ("ssl_mismatch.cli.training:run", "train a method, test it, and write a run folder"),
     "validate": ("ssl_mismatch.cli.training:run", "score a checkpoint on its validation images"),
     "test": ("ssl_mismatch.cli.training:run", "score a checkpoint on its test images"),
+    "audit": ("ssl_mismatch.cli.workflows:run", "find out what a pool holds, before any training"),
+    "predict": ("ssl_mismatch.cli.workflows:run", "classify an image or a folder, and flag unknown images"),
+    "export": ("ssl_mismatch.cli.workflows:run", "write a checkpoint as one ONNX file"),
     "list": ("ssl_mismatch.cli.listing:run", "list the methods, presets and backbones"),
 }
 
@@ -30,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _dispatch(arguments: list[str]) -> None:
     command = arguments[0] if arguments else "--help"
     if command in COMMANDS:
+        sys.path.append(str(Path.cwd()))  # for the user's own classes; a console script does not look there
         pkgutil.resolve_name(COMMANDS[command][0])(command, arguments[1:])
     elif command in ("-h", "--help"):
         lines = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items())

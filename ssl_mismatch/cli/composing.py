@@ -2,20 +2,17 @@
 
 import argparse
 import inspect
-import pkgutil
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import lightning as L
 
-import ssl_mismatch
 from ssl_mismatch import methods
 from ssl_mismatch.checkpoints import RECORD, argument_names, class_name, read_checkpoint
 from ssl_mismatch.data.module import SplitDataModule
-from ssl_mismatch.messages import InputError, require, unknown_name
+from ssl_mismatch.messages import require, unknown_name
 from ssl_mismatch.methods import saving
-from ssl_mismatch.methods.base import Method
+from ssl_mismatch.methods.lookup import find_class, find_method
 from ssl_mismatch.presets import Config, overlay, read_config, settle
 from ssl_mismatch.training.trainer import make_trainer
 
@@ -28,6 +25,7 @@ TOP_LEVEL = (
     "methods",
     "seed_everything",
     "ckpt_path",
+    "floor",
     "print_config",
     "help",
 )
@@ -71,7 +69,7 @@ def compose(command: str, arguments: list[str]) -> Composed:
     config = settle(config) | {"ckpt_path": path and str(path)}
 
     kinds = {
-        "model": find_class(config["model"].pop("class_path"), Method, "method", methods.__all__),
+        "model": find_method(config["model"].pop("class_path")),
         "data": find_class(config["data"].pop("class_path"), SplitDataModule, "data module", DATA_MODULES),
     }
     _refuse_unknown_keys(config, flags, kinds)
@@ -80,26 +78,6 @@ def compose(command: str, arguments: list[str]) -> Composed:
         config[key] = {"class_path": f"{kind.__module__}.{kind.__qualname__}", "init_args": config[key]}
     preset = [Path(name).stem for name in chosen.config[:1] if Path(name).stem != "config"]
     return Composed(config, flags, "-".join([*preset, kinds["model"].__name__]), checkpoint)
-
-
-def find_class(name: str, base: type, kind: str, ours: Any) -> type:
-    """One of ours by its bare name, or the user's by its class path."""
-    if name in ours:
-        return getattr(ssl_mismatch, name)
-    if "." not in str(name):
-        raise unknown_name(kind, str(name), ours)
-    allow_local_imports()
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Could not import the {kind} {name}: {error}") from error
-    require(isinstance(found, type) and issubclass(found, base), f"{name} is not a subclass of {base.__name__}.")
-    return found
-
-
-def allow_local_imports() -> None:
-    """A console script, unlike `python -m`, does not look in the working folder."""
-    sys.path.append(str(Path.cwd()))
 
 
 def _config_of(
@@ -115,7 +93,7 @@ def _config_of(
     method = chosen.model or (record["method"] if record["method"] in methods.__all__ else None)
     method = method or (record["method"] if record["method"] == asked.get("class_path") else None)
     require(method is not None, saving.untrusted_method(path, record["method"]))
-    kind = find_class(str(method), Method, "method", methods.__all__)
+    kind = find_method(str(method))
     arguments = {key: value for key, value in record["arguments"].items() if key in argument_names(kind)}
     if saving.names_a_backbone(record):
         given = any(_key(flag) == "model.backbone" for flag in flags)

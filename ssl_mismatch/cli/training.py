@@ -12,15 +12,16 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from ssl_mismatch.checkpoints import class_name
-from ssl_mismatch.cli.composing import Composed, allow_local_imports, compose
+from ssl_mismatch.cli.composing import Composed, compose
 from ssl_mismatch.data.module import SplitDataModule
-from ssl_mismatch.messages import InputError, require
+from ssl_mismatch.messages import InputError, require, say
 from ssl_mismatch.methods import saving
 from ssl_mismatch.methods.base import Method
 from ssl_mismatch.networks.backbones import weights_from_checkpoint
 from ssl_mismatch.training.hardware import keep_freed_memory
 from ssl_mismatch.training.run_folder import new_folder
 from ssl_mismatch.training.trainer import make_trainer, run_folder
+from ssl_mismatch.workflows.floor import floor_accuracy, is_cheap
 
 PATH_SETTINGS = ("root", "labeled", "unlabeled", "validation", "test", "hierarchy")
 
@@ -71,6 +72,7 @@ class Command(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="The checkpoint to resume or to score.")
         parser.add_argument("--methods", type=dict[str, dict[str, Any]], default={}, help="Each method's own settings.")
+        parser.add_argument("--floor", type=bool, default=True, help="Also train Supervised, if that is cheap.")
         parser.link_arguments("data.num_classes", "model.init_args.num_classes", apply_on="instantiate")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -78,8 +80,6 @@ class Command(LightningCLI):
         self.config = parser.parse_args([*config, *self.composed.flags])
 
     def instantiate_classes(self) -> None:
-        if ":" in str(self.config.model.init_args.get("backbone")):
-            allow_local_imports()
         try:
             with weights_from_checkpoint() if self.composed.checkpoint else nullcontext():
                 super().instantiate_classes()
@@ -100,8 +100,12 @@ class Command(LightningCLI):
         if self.composed.checkpoint and self.model.network.frozen:  # it embeds the images before Lightning restores it
             saving.restore(self.model, self.composed.checkpoint, self.config.ckpt_path)
         self.composed = self.composed._replace(checkpoint=None)
+        folder.test_follows = True
         try:
             self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=self.config.ckpt_path)
+            if self.config.floor and is_cheap(self.model):
+                say("Training the floor, the same network without the pool, for comparison.")
+                folder.floor_accuracy = floor_accuracy(self.model)
             self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
         finally:
             folder.close()

@@ -49,6 +49,8 @@ def read_columns(path: Path, first: Collection[str], second: Collection[str]) ->
                         break
                 elif any(cells):
                     left, right = (cells[column] if column < len(cells) else "" for column in columns)
+                    if "\n" in left + right:
+                        raise csv.Error("a cell runs on over several lines")
                     if not (_plain(left) in first and _plain(right) in second):
                         rows.append(Row(reader.line_num, left, right))
         except csv.Error as error:

@@ -26,9 +26,7 @@ from ssl_mismatch.methods.optimizer import sgd_with_cosine_decay
 from ssl_mismatch.networks.backbones import build_backbone
 from ssl_mismatch.networks.embedding import make_embedder
 from ssl_mismatch.networks.heads import NearestLabeled
-from ssl_mismatch.networks.network import Network
-
-AUTOCAST_DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+from ssl_mismatch.networks.network import AUTOCAST_DTYPES, Network
 
 
 class Batch(NamedTuple):

@@ -32,8 +32,10 @@ class CCPL(Method):
         pri_weight: The weight of Eq. 5.
         ssl_weight: The weight of Eq. 8.
         weighted: Weight Eq. 8 by w. False gives every pool image the weight 1.
-        warmup: The share of the run over which the pool's losses rise from 0. The paper leaves this open.
-        embedding_size: The projector's output. The paper leaves this open, and the next two.
+        warmup: The share of the run that uses labeled images alone. The paper leaves this and the rest open.
+        ramp_up: The share of the run after that over which the pool's losses rise from 0.
+        embedding_size: The projector's output.
+        batch_norm: Put BatchNorm in the projector.
         nonnegative: End the projector with a ReLU.
         weak_gradient: Let Eq. 3 train through the weak view as well as the strong one.
     """
@@ -52,10 +54,10 @@ class CCPL(Method):
         weighted: bool = True,
         warmup: float = 0.2,
         ramp_up: float = 0.2,
-        batch_norm: bool = True,
         embedding_size: int = 32,
+        batch_norm: bool = True,
         nonnegative: bool = False,
-        weak_gradient: bool = True,
+        weak_gradient: bool = False,
         **recipe: Any,
     ) -> None:
         super().__init__(num_classes, **recipe)

@@ -15,6 +15,7 @@ from ssl_mismatch.data.decoding import Framing
 from ssl_mismatch.messages import InputError, require, unknown_name
 from ssl_mismatch.networks.convolutional import SmallCNN, WideResNet
 
+DEFAULT_PRETRAINED = "vit_small_patch14_dinov2.lvd142m"
 LARGEST_DEFAULT_INPUT = 224  # DINOv2's own 518 px would cost seven times as much
 
 _fetch_weights = ContextVar("fetch_weights", default=True)

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from ssl_mismatch.messages import InputError, require
 from ssl_mismatch.networks.backbones import Backbone
 
+AUTOCAST_DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
 
 class Network(nn.Module):
     """Takes gray or RGB images on a scale of 0 to 255, (N, C, H, W), or a frozen encoder's own features, (N, D).

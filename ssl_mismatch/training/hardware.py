@@ -4,6 +4,10 @@ import platform
 import torch
 
 
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
 def fastest_precision(accelerator: object = "auto") -> str:
     """bf16 where the hardware has it. Emulated, it is slower than float32."""
     if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():

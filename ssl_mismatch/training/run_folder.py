@@ -18,8 +18,8 @@ from ssl_mismatch.files import write_text
 from ssl_mismatch.messages import InputError, say
 from ssl_mismatch.methods.base import Method
 from ssl_mismatch.training.checkpointing import LAST_CHECKPOINT
-from ssl_mismatch.training.metrics_file import MetricsFile
-from ssl_mismatch.training.summary import in_words, summarize
+from ssl_mismatch.training.metrics_file import MetricsFile, read_metrics
+from ssl_mismatch.training.summary import against_the_floor, in_words, summarize
 from ssl_mismatch.training.tracking import start_wandb
 
 RUN_FILES = ("run.json", "config.yaml", "metrics.csv", "summary.json", "report.html", LAST_CHECKPOINT)
@@ -43,11 +43,12 @@ class RunFolder(L.Callback):
     A Trainer that only evaluates writes nothing, so it cannot harm a finished run.
     """
 
-    def __init__(self, path: Path, chosen_by_user: bool, track: bool) -> None:
-        self.path, self.chosen_by_user, self.track = path, chosen_by_user, track
+    def __init__(self, path: Path, chosen_by_user: bool, track: bool, report: bool) -> None:
+        self.path, self.chosen_by_user, self.track, self.report = path, chosen_by_user, track, report
         self.run_id = secrets.token_hex(6)
-        self.config: dict[str, Any] | None = None  # the command sets these two
-        self.group: str | None = None
+        self.config: dict[str, Any] | None = None  # the command sets these
+        self.test_follows = False
+        self.floor_accuracy: float | None = None
         self.wandb: WandbLogger | None = None
         self._claimed = False
 
@@ -79,13 +80,15 @@ class RunFolder(L.Callback):
             if self.track and trainer.is_global_zero:
                 config = self.config or {"model": plain(pl_module.hparams), "data": pl_module.data.settings}
                 config = {"method": type(pl_module).__name__, **config}
-                self.wandb = start_wandb(self.path, self.run_id, config, self.group)
+                self.wandb = start_wandb(self.path, self.run_id, config)
                 trainer.loggers.extend([self.wandb] if self.wandb else [])
         self._claimed = True
 
     def on_fit_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if trainer.is_global_zero and not (self.path / "summary.json").exists():
-            self._write_json("summary.json", summarize(pl_module))
+        split = pl_module.data.split
+        test_follows = self.test_follows and len(split.test) + len(split.pool) > 0
+        if trainer.is_global_zero and not test_follows and not (self.path / "summary.json").exists():
+            self._write_result(pl_module)
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         if trainer.is_global_zero:  # a finished run is being extended, so its result no longer holds
@@ -97,10 +100,10 @@ class RunFolder(L.Callback):
             say("\n".join(in_words(pl_module, "val")))
 
     def on_test_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        say("\n".join(in_words(pl_module, "test")))
-        if self._claimed and trainer.is_global_zero:
-            self._write_json("summary.json", summarize(pl_module))
-            say(f"The run is in {self.path}")
+        if not self._claimed:
+            say("\n".join(in_words(pl_module, "test")))
+        elif trainer.is_global_zero:
+            self._write_result(pl_module)
 
     def close(self) -> None:
         if self.wandb is not None:
@@ -135,6 +138,21 @@ class RunFolder(L.Callback):
             text = yaml.safe_dump(model.info.hierarchy, default_flow_style=None, allow_unicode=True)
             write_text(self.path / "hierarchy.yaml", text)
         say(f"Training {type(model).__name__} on {start['device']} ({trainer.precision}) in {self.path}")
+
+    def _write_result(self, model: Method) -> None:
+        answer = in_words(model, "test" if "test" in model.evaluation.results else "val")
+        answer += against_the_floor(model, self.floor_accuracy, self.path / "config.yaml" if self.config else None)
+        say("\n".join(answer))
+        if self.report:
+            from ssl_mismatch.reporting.run_page import run_page  # Matplotlib takes a while to load
+
+            rows = read_metrics(self.path / "metrics.csv")
+            page = run_page(model, [*answer, model.evaluation.calibration.describe()], rows)
+            page.write(self.path / "report.html")
+            if self.wandb is not None:
+                page.send_to(self.wandb.experiment)
+        self._write_json("summary.json", summarize(model) | {"floor_accuracy": self.floor_accuracy})
+        say(f"See {self.path / 'report.html' if self.report else self.path}")
 
     def _write_json(self, name: str, contents: dict[str, Any]) -> None:
         write_text(self.path / name, json.dumps(contents, indent=2, ensure_ascii=False) + "\n")

@@ -1,17 +1,20 @@
 """A run's result, as figures and in words."""
 
 import math
+import shlex
+from pathlib import Path
 from typing import Any
 
 from ssl_mismatch.callbacks.evaluation import Result
 from ssl_mismatch.methods.base import Method
 
+NO_RESULT = Result({}, {}, None)
+
 
 def summarize(model: Method) -> dict[str, Any]:
     """The contents of summary.json. A figure without meaning is None."""
     assert model.info is not None
-    empty = Result({}, {}, None)
-    test, validation = (model.evaluation.results.get(stage, empty) for stage in ("test", "val"))
+    test, validation = (model.evaluation.results.get(stage, NO_RESULT) for stage in ("test", "val"))
 
     def figure(name: str, result: Result = test) -> float | None:
         value = result.metrics.get(name, math.nan)
@@ -41,9 +44,12 @@ def summarize(model: Method) -> dict[str, Any]:
 
 def in_words(model: Method, stage: str) -> list[str]:
     """Sentences about the latest "test" or "val" pass."""
-    result, name = model.evaluation.results[stage], "test" if stage == "test" else "validation"
+    results = model.evaluation.results
+    if "held_out" not in results.get(stage, NO_RESULT).parts and "val" in results:
+        stage = "val"
+    result, name = results.get(stage, NO_RESULT), "test" if stage == "test" else "validation"
     metrics = {key: value for key, value in result.metrics.items() if not math.isnan(value)}
-    lines = [f"There are no {name} images, so the accuracy is not known."]
+    lines = [f"{type(model).__name__} has trained for {model.steps_done:,} steps. Its accuracy has not been measured."]
     if "accuracy" in metrics:
         count = int((result.parts["held_out"].truth >= 0).sum())
         lines = [
@@ -64,3 +70,21 @@ def in_words(model: Method, stage: str) -> list[str]:
     if result.collapsed_to is not None:
         lines.append(f"The model has collapsed: it calls every image '{result.collapsed_to}'.")
     return lines
+
+
+def against_the_floor(model: Method, floor: float | None, config: Path | None) -> list[str]:
+    """Whether the pool helped, or how to find out."""
+    test = model.evaluation.results.get("test", NO_RESULT)
+    if not model.pool_views:
+        return ["It learned from the labeled images alone, so the pool neither helped nor harmed it."]
+    if "accuracy" not in test.metrics:
+        return []
+    if floor is None:
+        how = f"lightning fit --config {shlex.quote(str(config))} --model Supervised" if config else "Supervised"
+        return [f"To learn whether the pool helped, compare with the floor: {how}"]
+    accuracy, count = test.metrics["accuracy"], int((test.parts["held_out"].truth >= 0).sum())
+    noise = 2 * math.sqrt((accuracy * (1 - accuracy) + floor * (1 - floor)) / count)
+    verdict = (
+        "made no clear difference" if abs(accuracy - floor) <= noise else "helped" if accuracy > floor else "harmed"
+    )
+    return [f"In this one run the pool {verdict}: without it, the same network gets {floor:.2%}."]

@@ -35,7 +35,7 @@ def _mode_in_settings_file() -> str:
     return next((line.removeprefix("mode=") for line in lines if line.startswith("mode=")), "")
 
 
-def start_wandb(folder: Path, run_id: str, config: dict[str, Any], group: str | None) -> WandbLogger | None:
+def start_wandb(folder: Path, run_id: str, config: dict[str, Any]) -> WandbLogger | None:
     mode = wandb_mode()
     if mode is None:
         return None
@@ -49,7 +49,6 @@ def start_wandb(folder: Path, run_id: str, config: dict[str, Any], group: str | 
             project=os.environ.get("WANDB_PROJECT", "ssl-mismatch"),
             name=os.environ.get("WANDB_NAME", folder.name),
             id=run_id,
-            group=group,
             dir=folder.absolute(),
             config=config,
             mode="online" if mode == "online" else "offline",

@@ -27,6 +27,7 @@ def make_trainer(
     callbacks: list[L.Callback] | L.Callback | None = None,
     enable_checkpointing: bool = True,
     enable_progress_bar: bool = True,
+    enable_report: bool = True,
     enable_model_summary: bool = False,
     num_sanity_val_steps: int = 0,
     benchmark: bool = True,
@@ -49,6 +50,7 @@ def make_trainer(
         callbacks: Added to this library's.
         enable_checkpointing: Whether to write checkpoints/last.ckpt.
         enable_progress_bar: Whether to show the progress bar.
+        enable_report: Whether to write report.html.
         enable_model_summary: As in Lightning.
         num_sanity_val_steps: As in Lightning.
         benchmark: Let cuDNN choose its fastest kernels.
@@ -64,7 +66,9 @@ def make_trainer(
     }
     for name, count in counts.items():
         require(count >= 1, f"{name} must be 1 or more, not {count}.")
-    folder = RunFolder(Path(default_root_dir or new_folder()).expanduser(), bool(default_root_dir), logger is True)
+    folder = RunFolder(
+        Path(default_root_dir or new_folder()).expanduser(), bool(default_root_dir), logger is True, enable_report
+    )
     callbacks = [folder, *(callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else [])]
     if enable_progress_bar and not any(isinstance(c, L.pytorch.callbacks.ProgressBar) for c in callbacks):
         callbacks.append(StepProgressBar())

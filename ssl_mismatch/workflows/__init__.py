@@ -1,0 +1,1 @@
+"""Jobs that users run on trained models and on their folders."""
