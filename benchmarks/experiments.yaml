@@ -77,3 +77,19 @@ cifar10_case4:
     CCPL: --model CCPL
     Supervised: --model Supervised
     FixMatch: --model FixMatch
+
+cifar100_subset:
+  data: cifar100
+  flags: >-
+    --config cifar100_2500.yaml --data.classes [flowers,fruit_and_vegetables,large_carnivores,vehicles_1]
+    --model.backbone small_cnn --data.batch_size 32 --data.unlabeled_ratio 2 --trainer.max_steps 1500
+  seeds: [0, 1, 2]
+  rows:
+    Supervised: --model Supervised
+    FixMatch: --model FixMatch
+    FlexMatch: --model FlexMatch
+    CHMatch: --model CHMatch
+    CHMatch, growing K alone: --model.coarse_head false --model.graph_matching false
+    CHMatch, no graph matching: --model.graph_matching false
+    CHMatch, fixed threshold: --model.fixed_threshold 0.95
+    CHMatch, fixed K: --model.growth constant

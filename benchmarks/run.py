@@ -7,7 +7,6 @@ Finished runs are skipped and unfinished ones resumed. Start it twice to use two
 """
 
 import argparse
-import csv
 import json
 import shlex
 import statistics
@@ -15,6 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import records
 import torch
 import yaml
 from filelock import FileLock, Timeout
@@ -55,10 +55,7 @@ def result(folder):
 
 def write_results(name, runs):
     rows = [{"row": row} | result(folder) for row, _, folder in runs if (folder / "machine.json").exists()]
-    with (HERE / "results" / f"{name}.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows({k: f"{v:.5g}" if isinstance(v, float) else v for k, v in row.items()} for row in rows)
+    records.write(name, rows)
 
 
 def main():

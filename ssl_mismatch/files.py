@@ -1,9 +1,11 @@
 """Where things are kept, and how a file is replaced without risking the old one."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -29,3 +31,7 @@ def replacing(target: Path) -> Iterator[Path]:
 def write_text(target: Path, text: str) -> None:
     with replacing(target) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def write_json(target: Path, contents: dict[str, Any]) -> None:
+    write_text(target, json.dumps(contents, indent=2, ensure_ascii=False) + "\n")

@@ -17,7 +17,7 @@ def say(text: str) -> None:
     from lightning.pytorch.utilities import rank_zero_only
     from tqdm import tqdm
 
-    rank_zero_only(tqdm.write)(text)
+    rank_zero_only(tqdm.write)(text.encode(errors="backslashreplace").decode())  # file names need not be Unicode
 
 
 def listed(names: Sequence[object], most: int = 12) -> str:

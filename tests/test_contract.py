@@ -25,7 +25,7 @@ CHECKPOINT = "run/checkpoints/last.ckpt"
 
 def stock_trainer(steps, **arguments):
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    return L.Trainer(max_steps=steps, devices=1, enable_model_summary=False, **quiet | arguments)
+    return L.Trainer(devices=1, enable_model_summary=False, **{"max_steps": steps} | quiet | arguments)
 
 
 def assert_finite(model):
@@ -115,6 +115,20 @@ def test_resumes_bit_for_bit(method, stops, accumulation, toy):
     assert differences(resumed.state_dict(), unbroken.state_dict()) == []
     assert resumed.evaluation.calibration == unbroken.evaluation.calibration
     assert curves("run") == curves("unbroken")
+
+
+@pytest.mark.parametrize("length", [{"max_steps": 12}, {"max_steps": -1, "max_epochs": 2}])
+def test_a_stock_trainer_resumes_exactly_too(method, length, toy):
+    def fit(checkpoint=None):
+        data = toy_data(toy)
+        model = build(method, data, backbone="helpers:TinyEncoder")
+        saver = L.pytorch.callbacks.ModelCheckpoint("saved", "{step}", save_top_k=-1, every_n_train_steps=5)
+        trainer = stock_trainer(1, accelerator="cpu", enable_checkpointing=True, callbacks=[saver], **length)
+        trainer.fit(model, datamodule=data, ckpt_path=checkpoint)
+        return model.state_dict()
+
+    unbroken = fit()
+    assert differences(fit("saved/step=10.ckpt"), unbroken) == []
 
 
 def test_watching_and_the_pools_truth_never_change_training(method, toy):

@@ -165,6 +165,7 @@ def flip_a_bit():
         (edit(format=99), "has format 99"),
         (edit(method="marker.Method"), "was not imported"),
         (edit(arguments={"backbone": "marker:Encoder"}), "was not imported"),
+        (edit(arguments={"backbone": "marker.Encoder"}), "was not imported"),
     ],
 )
 def test_bad_checkpoints_are_refused_by_name_and_run_nothing(spoil, message, toy, capsys, monkeypatch):

@@ -35,6 +35,9 @@ class Evaluation(L.Callback):
         threshold = keeping(known_scores, self.known_share)
         self.calibration = Calibration(threshold, self.known_share, source, len(known_scores))
 
+    def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
+        self.results = {}
+
     def on_train_batch_end(self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not (optimizer_stepped(trainer, batch_idx) and trainer.global_step == total_steps(trainer)):
             return

@@ -1,5 +1,6 @@
 """The base of callbacks whose state is tensors."""
 
+import sys
 from typing import Any
 
 import lightning as L
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 
 def total_steps(trainer: L.Trainer) -> int:
-    return max(1, int(trainer.estimated_stepping_batches))
+    return max(1, int(min(trainer.estimated_stepping_batches, sys.maxsize)))  # it is infinite without a limit
 
 
 def optimizer_stepped(trainer: L.Trainer, batch_index: int) -> bool:

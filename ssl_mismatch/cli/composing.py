@@ -17,6 +17,14 @@ from ssl_mismatch.presets import Config, overlay, read_config, settle
 from ssl_mismatch.training.trainer import make_trainer
 
 DATA_MODULES = ("MismatchDataModule", "FolderDataModule")
+TRAINER_SETTINGS = (
+    "max_steps",
+    "precision",
+    "accumulate_grad_batches",
+    "gradient_clip_val",
+    "val_check_interval",
+    "log_every_n_steps",
+)
 TOP_LEVEL = (
     "config",
     "model",
@@ -95,18 +103,16 @@ def _config_of(
     require(method is not None, saving.untrusted_method(path, record["method"]))
     kind = find_method(str(method))
     arguments = {key: value for key, value in record["arguments"].items() if key in argument_names(kind)}
-    if saving.names_a_backbone(record):
+    if saving.needs_users_backbone(record):
         given = any(_key(flag) == "model.backbone" for flag in flags)
-        require(given or asked.get("backbone") == arguments["backbone"], saving.untrusted_backbone(path, record))
+        require(given or "backbone" in asked, saving.untrusted_backbone(path, record))
+        arguments["backbone"] = asked.get("backbone", "small_cnn")  # a flag replaces this
     data = chosen.data or (record["data"] if record["data"] in DATA_MODULES else None)
     require(
         data is not None,
         f"{path} uses the data module {record['data']}. If you trust it, add --data {record['data']}.",
     )
-    trainer = {
-        key: record["trainer"][key]
-        for key in ("max_steps", "precision", "accumulate_grad_batches", "gradient_clip_val")
-    }
+    trainer = {key: record["trainer"].get(key) for key in TRAINER_SETTINGS}
     # jsonargparse would import and call a class that an argument names.
     values = [*arguments.values(), *record["data_arguments"].values(), *trainer.values()]
     require("class_path" not in repr(values), f"{path} names code among its settings, so it was not opened.")

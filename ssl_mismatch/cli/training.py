@@ -2,24 +2,29 @@
 
 import json
 import logging
+import signal
 import warnings
 from contextlib import nullcontext
-from typing import Any, NoReturn
+from typing import Any
 
 import lightning as L
 import yaml
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+import ssl_mismatch
+from ssl_mismatch import methods
 from ssl_mismatch.checkpoints import class_name
-from ssl_mismatch.cli.composing import Composed, compose
+from ssl_mismatch.cli.composing import DATA_MODULES, Composed, compose
+from ssl_mismatch.cli.parser import RaisingParser
 from ssl_mismatch.data.module import SplitDataModule
 from ssl_mismatch.messages import InputError, require, say
 from ssl_mismatch.methods import saving
 from ssl_mismatch.methods.base import Method
 from ssl_mismatch.networks.backbones import weights_from_checkpoint
 from ssl_mismatch.training.hardware import keep_freed_memory
-from ssl_mismatch.training.run_folder import new_folder
+from ssl_mismatch.training.run_folder import folder_of, new_folder
 from ssl_mismatch.training.trainer import make_trainer, run_folder
 from ssl_mismatch.workflows.floor import floor_accuracy, is_cheap
 
@@ -32,19 +37,19 @@ def run(command: str, arguments: list[str]) -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", ".*LeafSpec.*")  # between Lightning and PyTorch
     if any(flag in ("-h", "--help") or flag.partition("=")[0].endswith(".help") for flag in arguments):
-        import ssl_mismatch.methods
-
-        for name in ssl_mismatch.methods.__all__:  # the help lists the subclasses that are imported
-            getattr(ssl_mismatch.methods, name)
-        ssl_mismatch.MismatchDataModule, ssl_mismatch.FolderDataModule  # noqa: B018
-        Command(command, Composed({}, arguments, "", None))
+        for name in (*methods.__all__, *DATA_MODULES):  # the help lists the subclasses that are imported
+            getattr(ssl_mismatch, name)
+        composed = Composed({}, arguments, "", None)
     else:
-        Command(command, compose(command, arguments))
+        composed = compose(command, arguments)
+    try:
+        Command(command, composed)
+    except SIGTERMException:  # outside training, where Lightning would exit with 0
+        raise SystemExit(128 + signal.SIGTERM) from None
 
 
-class Parser(LightningArgumentParser):
-    def error(self, message: str, *_: Any) -> NoReturn:
-        raise InputError(message)
+class Parser(RaisingParser, LightningArgumentParser):
+    pass
 
 
 class Command(LightningCLI):
@@ -67,7 +72,10 @@ class Command(LightningCLI):
             load_from_checkpoint_support=False,
             run=False,
         )
-        self._fit() if command == "fit" else self._evaluate()
+        if command == "fit":
+            self._fit()
+        else:
+            self._evaluate()
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="The checkpoint to resume or to score.")
@@ -87,16 +95,16 @@ class Command(LightningCLI):
             raise _own_error(error) from None
 
     def instantiate_trainer(self, **kwargs: Any) -> L.Trainer:
+        resumed = self.config.ckpt_path and folder_of(self.config.ckpt_path)
+        folder = self.config.trainer.default_root_dir or resumed or new_folder(self.composed.name)
         try:
-            return super().instantiate_trainer(**kwargs)
+            return super().instantiate_trainer(default_root_dir=folder, **kwargs)
         except (MisconfigurationException, ValueError) as error:
             raise InputError(str(error)) from error
 
     def _fit(self) -> None:
         folder = run_folder(self.trainer)
         folder.config = self._config_to_save()
-        if not folder.chosen_by_user:
-            folder.path = new_folder(self.composed.name)
         if self.composed.checkpoint and self.model.network.frozen:  # it embeds the images before Lightning restores it
             saving.restore(self.model, self.composed.checkpoint, self.config.ckpt_path)
         self.composed = self.composed._replace(checkpoint=None)

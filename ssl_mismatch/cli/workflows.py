@@ -1,25 +1,19 @@
 """The commands that are plain functions."""
 
-from typing import Any, NoReturn
-
-from jsonargparse import ArgumentParser
-
 import ssl_mismatch
-from ssl_mismatch.messages import InputError, unknown_name
+from ssl_mismatch.cli.parser import RaisingParser
+from ssl_mismatch.messages import unknown_name
 from ssl_mismatch.training.hardware import keep_freed_memory
 
 DEFAULTS = {"predict": {"output": "predictions.csv"}}
 
 
-class Parser(ArgumentParser):
-    def error(self, message: str, *_: Any) -> NoReturn:
-        raise InputError(message)
-
-
 def run(command: str, arguments: list[str]) -> None:
     keep_freed_memory()
     function = getattr(ssl_mismatch, command)
-    parser = Parser(prog=f"lightning {command}", description=function.__doc__.splitlines()[0], allow_abbrev=False)
+    parser = RaisingParser(
+        prog=f"lightning {command}", description=function.__doc__.splitlines()[0], allow_abbrev=False
+    )
     names = parser.add_function_arguments(function, as_group=False)
     parser.set_defaults(DEFAULTS.get(command, {}))
     for flag in arguments:

@@ -151,6 +151,10 @@ class Method(L.LightningModule):
     def forward(self, images: Tensor) -> Tensor:
         return self.predict(images).logits
 
+    def describe_backbone(self) -> str:
+        traits = {"pretrained": self.network.pretrained, "frozen": self.network.frozen}
+        return ", ".join([self.hparams["backbone"], *(trait for trait, holds in traits.items() if holds)])
+
     # Lightning's hooks
 
     def configure_callbacks(self) -> list[L.Callback]:
@@ -159,6 +163,8 @@ class Method(L.LightningModule):
 
     def setup(self, stage: str) -> None:
         network, trainer = self.network, self.trainer
+        supported = trainer.precision in ("32-true", *AUTOCAST_DTYPES)
+        require(supported, f"Use the precision 32-true, bf16-mixed or 16-mixed, not {trainer.precision}.")
         embeds_once = network.frozen and network.own_normalization and not self.pool_views
         dtype = AUTOCAST_DTYPES.get(trainer.precision)
         embedder = make_embedder(network, trainer.strategy.root_device, dtype) if embeds_once else None

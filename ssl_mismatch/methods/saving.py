@@ -22,7 +22,7 @@ from ssl_mismatch.checkpoints import (
 from ssl_mismatch.data.decoding import Framing
 from ssl_mismatch.data.split import DataInfo
 from ssl_mismatch.messages import InputError, listed, require
-from ssl_mismatch.networks.backbones import is_users_code, weights_from_checkpoint
+from ssl_mismatch.networks.backbones import is_named_backbone, weights_from_checkpoint
 
 if TYPE_CHECKING:
     from ssl_mismatch.methods.base import Method
@@ -36,7 +36,7 @@ def backbone_name(backbone: str | nn.Module) -> str:
 
 def add_record(model: Method, checkpoint: dict[str, Any]) -> None:
     assert model.info is not None
-    trainer = model.trainer
+    trainer, interval = model.trainer, model.trainer.val_check_interval
     checkpoint["hyper_parameters"] = plain(model.hparams)
     checkpoint[RECORD] = {
         "format": FORMAT_VERSION,
@@ -52,6 +52,8 @@ def add_record(model: Method, checkpoint: dict[str, Any]) -> None:
             "precision": str(trainer.precision),
             "accumulate_grad_batches": trainer.accumulate_grad_batches,
             "gradient_clip_val": trainer.gradient_clip_val,
+            "val_check_interval": interval // trainer.accumulate_grad_batches if isinstance(interval, int) else None,
+            "log_every_n_steps": trainer.log_every_n_steps,  # type: ignore[attr-defined]
         },
     }
 
@@ -78,7 +80,7 @@ def load(kind: type[AnyMethod], path: str | Path, given: dict[str, Any]) -> AnyM
             raise InputError(untrusted_method(path, name))
         kind = ours
     require(ours is None or issubclass(kind, ours), f"{path} holds {name}, not {kind.__name__}.")
-    require("backbone" in given or not names_a_backbone(record), untrusted_backbone(path, record))
+    require("backbone" in given or not needs_users_backbone(record), untrusted_backbone(path, record))
     stored = {key: value for key, value in record["arguments"].items() if key in argument_names(kind)}
     with weights_from_checkpoint():
         model = kind(**stored | given)
@@ -95,8 +97,8 @@ def restore(model: Method, checkpoint: dict[str, Any], path: str | Path) -> None
         raise InputError(f"{path} does not fit this {type(model).__name__}: {reason}") from error
 
 
-def names_a_backbone(record: dict[str, Any]) -> bool:
-    return is_users_code(record["arguments"].get("backbone", ""))
+def needs_users_backbone(record: dict[str, Any]) -> bool:
+    return not is_named_backbone(record["arguments"].get("backbone"))
 
 
 def untrusted_method(path: str | Path, name: str) -> str:
@@ -123,7 +125,7 @@ def _check_same_run(model: Method, record: dict[str, Any], info: DataInfo) -> No
     )
 
     def settings(method: str, arguments: dict[str, Any], data: DataInfo, accumulation: int) -> dict[str, Any]:
-        fields = ("class_names", "labeled_batch", "pool_batch", "flip", "seed", "hierarchy")
+        fields = ("class_names", "labeled_batch", "pool_batch", "flip", "seed", *["hierarchy"] * model.uses_hierarchy)
         own = {"method": method.rpartition(".")[2], "accumulate_grad_batches": accumulation}
         return own | arguments | {name: getattr(data, name) for name in fields} | {"pretrained": None}
 

@@ -15,6 +15,7 @@ from ssl_mismatch.data.decoding import Framing
 from ssl_mismatch.messages import InputError, require, unknown_name
 from ssl_mismatch.networks.convolutional import SmallCNN, WideResNet
 
+WIDE_RESNET = r"wrn_(\d{1,6})_(\d{1,6})"
 DEFAULT_PRETRAINED = "vit_small_patch14_dinov2.lvd142m"
 LARGEST_DEFAULT_INPUT = 224  # DINOv2's own 518 px would cost seven times as much
 
@@ -30,8 +31,16 @@ class Backbone:
     channels_last: bool = True
 
 
-def is_users_code(backbone: str | nn.Module) -> bool:
-    return not isinstance(backbone, str) or ":" in backbone
+def is_named_backbone(backbone: object) -> bool:
+    """Whether it is one of ours or timm's, and so can be built without running anyone's code."""
+    if not isinstance(backbone, str) or ":" in backbone:
+        return False
+    if backbone == "small_cnn" or re.fullmatch(WIDE_RESNET, backbone):
+        return True
+    import timm
+
+    name = backbone.removeprefix("timm/")
+    return timm.is_model(name) and ("." not in name or name in timm.list_pretrained())
 
 
 @contextmanager
@@ -47,7 +56,7 @@ def weights_from_checkpoint() -> Iterator[None]:
 def build_backbone(backbone: str | nn.Module, pretrained: bool | str, input_size: int | None) -> Backbone:
     require(input_size is None or 8 <= input_size <= 4096, "input_size must be from 8 to 4096.")
     framing = Framing(input_size) if input_size else None
-    if is_users_code(backbone):
+    if not isinstance(backbone, str) or ":" in backbone:
         encoder = _import_encoder(backbone) if isinstance(backbone, str) else backbone
         card = getattr(encoder, "pretrained_cfg", {})
         normalization = (list(card["mean"]), list(card["std"])) if "mean" in card else None
@@ -55,9 +64,9 @@ def build_backbone(backbone: str | nn.Module, pretrained: bool | str, input_size
         return Backbone(encoder, framing, normalization, channels_last=False)
     if backbone == "small_cnn":
         return Backbone(SmallCNN(), framing)
-    if shape := re.fullmatch(r"wrn_(\d{1,6})_(\d{1,6})", str(backbone)):
+    if shape := re.fullmatch(WIDE_RESNET, backbone):
         return Backbone(WideResNet(int(shape[1]), int(shape[2])), framing)
-    return _timm_backbone(str(backbone), pretrained, input_size)
+    return _timm_backbone(backbone, pretrained, input_size)
 
 
 def _import_encoder(path: str) -> nn.Module:
@@ -74,7 +83,7 @@ def _timm_backbone(name: str, pretrained: bool | str, input_size: int | None) ->
     import timm
 
     name = name.removeprefix("timm/")
-    if not timm.is_model(name) or ("." in name and name not in timm.list_pretrained()):
+    if not is_named_backbone(name):
         raise unknown_name("backbone", name, ["small_cnn", "wrn_28_2", *timm.list_models(), *timm.list_pretrained()])
     card = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     size = input_size or card.input_size[-1]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ssl_mismatch.messages import InputError, require
 from ssl_mismatch.networks.backbones import Backbone
 
+CPU_SLICE_PIXELS = 8 * 224 * 224
 AUTOCAST_DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
@@ -53,7 +54,11 @@ class Network(nn.Module):
     def embed(self, images: Tensor) -> Tensor:
         if images.ndim == 2:
             return images
-        features = self._encode(images)
+        if self.encoder.training or not images.is_cpu or torch.compiler.is_compiling():
+            features = self._encode(images)
+        else:  # slices stay in the CPU's cache, which makes a ViT half again as fast
+            size = self.framing.size if self.framing else images.shape[-1]
+            features = torch.cat([self._encode(part) for part in images.split(max(1, CPU_SLICE_PIXELS // size**2))])
         # At one fixed length, a single learning rate suits the features of any frozen encoder.
         return F.normalize(features, dim=1) * self.width**0.5 if self.frozen else features
 

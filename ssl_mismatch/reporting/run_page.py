@@ -103,9 +103,7 @@ def _settings(model: Method) -> Section:
         "images": f"{len(split.labeled):,} labeled, {len(split.pool):,} pool, {len(split.validation):,} validation, "
         f"{len(split.test):,} test",
         "steps": f"{model.steps_done:,}",
-        "backbone": model.hparams["backbone"]
-        + (", pretrained" if model.network.pretrained else "")
-        + (", frozen" if model.network.frozen else ""),
+        "backbone": model.describe_backbone(),
         "seed": model.data.seed,
         "split": split.fingerprint(),
     }

@@ -16,11 +16,6 @@ def as_text(cell: object) -> object:
     return f"'{cell}" if is_formula else cell
 
 
-def as_path(path: str) -> str:
-    """A path that starts like a formula is kept from a spreadsheet in a way that leaves it a valid path."""
-    return f"./{path}" if path[0] in "=+-@\t\r " else path
-
-
 def check_replaceable(path: Path, columns: Sequence[str]) -> None:
     """An earlier table of this kind may be replaced. The user's other files may not."""
     require(not path.is_dir(), f"{path} is a folder. Give a file name.")

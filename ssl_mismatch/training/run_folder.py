@@ -14,13 +14,13 @@ from lightning.pytorch.loggers import WandbLogger
 
 from ssl_mismatch import __version__
 from ssl_mismatch.checkpoints import plain
-from ssl_mismatch.files import write_text
+from ssl_mismatch.files import write_json, write_text
 from ssl_mismatch.messages import InputError, say
 from ssl_mismatch.methods.base import Method
 from ssl_mismatch.training.checkpointing import LAST_CHECKPOINT
 from ssl_mismatch.training.metrics_file import MetricsFile, read_metrics
 from ssl_mismatch.training.summary import against_the_floor, in_words, summarize
-from ssl_mismatch.training.tracking import start_wandb
+from ssl_mismatch.training.tracking import finish_wandb, start_wandb
 
 RUN_FILES = ("run.json", "config.yaml", "metrics.csv", "summary.json", "report.html", LAST_CHECKPOINT)
 
@@ -107,7 +107,7 @@ class RunFolder(L.Callback):
 
     def close(self) -> None:
         if self.wandb is not None:
-            self.wandb.experiment.finish()
+            finish_wandb(self.wandb)
 
     def _holds_another_run(self, resuming: bool) -> bool:
         record = self.path / "run.json"
@@ -129,15 +129,18 @@ class RunFolder(L.Callback):
         }
         record = self.path / "run.json"
         earlier = json.loads(record.read_text())["starts"] if trainer.ckpt_path and record.is_file() else []
-        self._write_json("run.json", {"id": self.run_id, "split": model.info.fingerprint, "starts": [*earlier, start]})
+        write_json(
+            self.path / "run.json", {"id": self.run_id, "split": model.info.fingerprint, "starts": [*earlier, start]}
+        )
         if self.config is not None:
             write_text(self.path / "config.yaml", yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True))
         if model.data.split.skipped:
-            self._write_json("skipped.json", model.data.split.skipped)
+            write_json(self.path / "skipped.json", model.data.split.skipped)
         if model.uses_hierarchy:
             text = yaml.safe_dump(model.info.hierarchy, default_flow_style=None, allow_unicode=True)
             write_text(self.path / "hierarchy.yaml", text)
-        say(f"Training {type(model).__name__} on {start['device']} ({trainer.precision}) in {self.path}")
+        what = f"{type(model).__name__} ({model.describe_backbone()})"
+        say(f"Training {what} on {start['device']}, {trainer.precision}, in {self.path}")
 
     def _write_result(self, model: Method) -> None:
         answer = in_words(model, "test" if "test" in model.evaluation.results else "val")
@@ -151,8 +154,5 @@ class RunFolder(L.Callback):
             page.write(self.path / "report.html")
             if self.wandb is not None:
                 page.send_to(self.wandb.experiment)
-        self._write_json("summary.json", summarize(model) | {"floor_accuracy": self.floor_accuracy})
+        write_json(self.path / "summary.json", summarize(model) | {"floor_accuracy": self.floor_accuracy})
         say(f"See {self.path / 'report.html' if self.report else self.path}")
-
-    def _write_json(self, name: str, contents: dict[str, Any]) -> None:
-        write_text(self.path / name, json.dumps(contents, indent=2, ensure_ascii=False) + "\n")

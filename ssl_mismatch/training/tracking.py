@@ -61,3 +61,10 @@ def start_wandb(folder: Path, run_id: str, config: dict[str, Any]) -> WandbLogge
         return None
     run.define_metric("*", step_metric="trainer/global_step")
     return WandbLogger(experiment=run, save_dir=folder)
+
+
+def finish_wandb(logger: WandbLogger) -> None:
+    import wandb
+
+    if logger.experiment is not wandb.run:  # the user's own run is theirs to finish
+        logger.experiment.finish()

@@ -9,13 +9,15 @@ import torch
 from ssl_mismatch.checkpoints import argument_names
 from ssl_mismatch.methods.base import Method
 from ssl_mismatch.methods.supervised import Supervised
-from ssl_mismatch.networks.backbones import weights_from_checkpoint
+from ssl_mismatch.networks.backbones import is_named_backbone, weights_from_checkpoint
 
 CHEAP_SECONDS = 10
 
 
 def is_cheap(model: Method) -> bool:
     if not (model.pool_views and len(model.data.split.test) and model.trainer.world_size == 1):
+        return False
+    if not is_named_backbone(model.hparams["backbone"]):  # there may be no way to build a fresh one
         return False
     labeled, pool = model.data.batch_size, model.data.pool_batch_size
     seconds = (model.step_log.seconds_per_step or math.inf) * model.steps_done * labeled / (labeled + 1.5 * pool)

@@ -13,7 +13,7 @@ from ssl_mismatch.data.decoding import UnreadableImage
 from ssl_mismatch.data.folders import list_unlabeled
 from ssl_mismatch.data.split import describe_skipped
 from ssl_mismatch.messages import listed, require, say
-from ssl_mismatch.reporting.tables import as_path, check_replaceable, write_table
+from ssl_mismatch.reporting.tables import check_replaceable, write_table
 from ssl_mismatch.training.hardware import best_device
 from ssl_mismatch.workflows.loading import load_model
 
@@ -74,7 +74,7 @@ def predict(
             bar.update(len(chunk))
     require(bool(answers), "\n".join([f"No image of {images} could be read.", *describe_skipped(skipped)]))
     if output is not None:
-        write_table(Path(output), Answer._fields, (answer._replace(path=as_path(answer.path)) for answer in answers))
+        write_table(Path(output), Answer._fields, (answer._replace(path=_as_path(answer.path)) for answer in answers))
     say("\n".join([*describe_skipped(skipped), _in_words(answers), calibration.describe()]))
     return answers
 
@@ -87,3 +87,8 @@ def _in_words(answers: list[Answer]) -> str:
     known = Counter(answer.label for answer in answers if not answer.is_unknown)
     counts = [f"{len(answers) - known.total():,} unknown", *(f"{n:,} '{label}'" for label, n in known.most_common())]
     return f"{len(answers):,} images: {listed(counts)}."
+
+
+def _as_path(path: str) -> str:
+    """A path that starts like a formula is kept from a spreadsheet in a way that leaves it a valid path."""
+    return f"./{path}" if path[0] in "=+-@\t\r " else path
