@@ -2,8 +2,8 @@
 
     python benchmarks/own_images.py FOLDERS NAME
 
-It times a first and a second `lightning fit`, and the bare decoding and forward passes of a sample of the
-images. Then it scores the model and a linear probe. The cache is FOLDERS/cache, and must not exist yet.
+It scores the model and a linear probe. If the cache, FOLDERS/cache, does not exist yet, it also times a first
+and a second `lightning fit`, and the bare decoding and forward passes of a sample before and after them.
 """
 
 import json
@@ -29,7 +29,7 @@ from ssl_mismatch.networks.network import AUTOCAST_DTYPES
 from ssl_mismatch.training.hardware import fastest_precision, keep_freed_memory
 
 DTYPE = AUTOCAST_DTYPES.get(fastest_precision("cpu"))
-BARE_SAMPLE = 800
+BARE_SAMPLE = 500
 BATCH = 8  # the fastest on a CPU
 
 
@@ -69,20 +69,34 @@ def true_classes(pool):
     return np.array([Path(pool.name(index)).name.rpartition("-")[0] for index in range(len(pool))])
 
 
-def main(folders, name):
-    assert not (folders / "cache").exists(), "the first run must start without a cache"
-    os.environ["SSL_MISMATCH_CACHE"] = str(folders / "cache")
+def keep(table, row):
+    records.write(table, [*(old for old in records.read(table) if old["data"] != row["data"]), row])
+    print(row)
+
+
+def time_the_job(folders, name):
     paths = sorted(folders.glob("*/**/*.png"))
-    row = {"data": name, "images": len(paths)}
-    row["bare_seconds"] = len(paths) * bare_seconds_per_image(paths[:: max(1, len(paths) // BARE_SAMPLE)])
-    row |= {f"{run}_seconds": timed_fit(folders, run) for run in ("first", "second")}
+    sample = paths[:: max(1, len(paths) // BARE_SAMPLE)]
+    before = bare_seconds_per_image(sample)
+    seconds = {f"{run}_seconds": timed_fit(folders, run) for run in ("first", "second")}
+    bare = len(paths) * (before + bare_seconds_per_image(sample)) / 2
+    keep("own_images_time", {"data": name, "images": len(paths), "bare_seconds": bare} | seconds)
+
+
+def main(folders, name):
+    os.environ["SSL_MISMATCH_CACHE"] = str(folders / "cache")
+    if not (folders / "cache").exists():
+        time_the_job(folders, name)
+    elif not (folders / "first").exists():
+        timed_fit(folders, "first")
 
     model, split = embedded(folders)
     labeled, pool, test = (images.take(slice(None)) for images in (split.labeled, split.pool, split.test))
     unknown = ~np.isin(true_classes(split.pool), split.class_names)
     scores, threshold = model.predict(pool).unknown_score.numpy(), model.evaluation.calibration.threshold
     probe = LogisticRegression(C=10, max_iter=1000).fit(F.normalize(labeled), split.labeled.labels)
-    row |= {
+    row = {
+        "data": name,
         "accuracy": json.loads((folders / "first/summary.json").read_text())["test_accuracy"],
         "probe_accuracy": probe.score(F.normalize(test), split.test.labels),
         "pool_auroc": roc_auc_score(unknown, scores),
@@ -90,8 +104,7 @@ def main(folders, name):
         "known_kept": (model.predict(test).unknown_score <= threshold).double().mean().item(),
         "unknown_flagged": float((scores[unknown] > threshold).mean()),
     }
-    records.write("own_images", [*(old for old in records.read("own_images") if old["data"] != name), row])
-    print(row)
+    keep("own_images", row)
 
 
 if __name__ == "__main__":

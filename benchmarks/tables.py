@@ -151,7 +151,7 @@ TABLES |= {
         | {"known kept": "{known_kept:.1%}", "unknown flagged": "{unknown_flagged:.1%}"},
     ),
     "own_images_time": plain(
-        "own_images",
+        "own_images_time",
         {"": "{data}", "images": "{images:,.0f}", "bare decoding and forward passes": "{bare_seconds:.0f} s"}
         | {"first `fit`": "{first_seconds:.0f} s", "second `fit`": "{second_seconds:.0f} s"},
     ),

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ssl_mismatch.messages import InputError, require
 from ssl_mismatch.networks.backbones import Backbone
 
+FROZEN_FEATURE_LENGTH = 6  # at one fixed length, one learning rate and decay suit any frozen encoder
 CPU_SLICE_PIXELS = 8 * 224 * 224
 AUTOCAST_DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
@@ -53,14 +54,13 @@ class Network(nn.Module):
 
     def embed(self, images: Tensor) -> Tensor:
         if images.ndim == 2:
-            return images
-        if self.encoder.training or not images.is_cpu or torch.compiler.is_compiling():
+            features = images
+        elif self.encoder.training or not images.is_cpu or torch.compiler.is_compiling():
             features = self._encode(images)
         else:  # slices stay in the CPU's cache, which makes a ViT half again as fast
             size = self.framing.size if self.framing else images.shape[-1]
             features = torch.cat([self._encode(part) for part in images.split(max(1, CPU_SLICE_PIXELS // size**2))])
-        # At one fixed length, a single learning rate suits the features of any frozen encoder.
-        return F.normalize(features, dim=1) * self.width**0.5 if self.frozen else features
+        return F.normalize(features, dim=1) * FROZEN_FEATURE_LENGTH if self.frozen else features
 
     def embed_together(self, *views: Tensor) -> tuple[Tensor, ...]:
         """One pass, so that the views share BatchNorm's statistics."""

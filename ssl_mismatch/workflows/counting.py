@@ -1,6 +1,6 @@
 """Count each labeled class in the pool, from features that were not fitted to the labels.
 
-A class's core is a region that holds about half of its labeled images, each judged without itself. It then
+A class's core is a region that holds about two thirds of its labeled images, each judged without itself. It then
 holds about the same share of the class's pool images, and few others. So the pool images in the core, divided
 by that share, count the class.
 """
@@ -18,6 +18,8 @@ from ssl_mismatch.data.images import ImageSet
 COVERAGE = 0.95
 FEWEST_LABELS = 5
 NEIGHBORS = 5
+CORE_SHARE = 0.65  # a larger core is counted more precisely, but lets more strangers in
+INDEPENDENCE = 0.7  # labeled images are scored against one another, so they count as fewer
 DRAWS = 4000
 CHUNK = 2048
 
@@ -69,7 +71,7 @@ def count_classes(labeled: Tensor, labels: Tensor, pool: Tensor) -> Counts:
         own, others = labels == label, labels != label
         scores = labeled[own & (labeled_class == label), label].sort(descending=True).values
         total = int(own.sum())
-        inside = min(len(scores), (total + 1) // 2)
+        inside = min(len(scores), round(CORE_SHARE * total))
         if total < FEWEST_LABELS or inside == 0:
             edge = scores[-1] if len(scores) and total > 1 else labeled.amax(1).median()
             estimates.append(float(((pool_class == label) & (pool[:, label] >= edge)).sum()))
@@ -79,9 +81,8 @@ def count_classes(labeled: Tensor, labels: Tensor, pool: Tensor) -> Counts:
         edge = scores[inside - 1]
         in_core = int(((pool_class == label) & (pool[:, label] >= edge)).sum())
         estimates.append(in_core * (total + 1) / inside)
-        # The share above an order statistic follows a beta law. Scores made from one another are not
-        # independent, so they count as half as many.
-        share = random.beta(inside / 2, (total + 1 - inside) / 2, DRAWS)
+        # The share above an order statistic follows a beta law.
+        share = random.beta(INDEPENDENCE * inside, INDEPENDENCE * (total + 1 - inside), DRAWS)
         # Other labeled classes show how often a stranger might lie in the core.
         strangers = int((labeled[others, label] >= edge).sum())
         stranger_rate = random.beta(strangers + 0.5, int(others.sum()) - strangers + 0.5, DRAWS)
