@@ -2,7 +2,6 @@
 
 import zipfile
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +55,16 @@ def class_name(kind: type) -> str:
     return kind.__name__ if ours else f"{kind.__module__}.{kind.__qualname__}"
 
 
-@cache
 def argument_names(kind: type) -> list[str]:
     """The constructor's arguments, with those that it passes on to its parents."""
     from jsonargparse import ArgumentParser
 
     return ArgumentParser().add_class_arguments(kind, fail_untyped=False, as_group=False)
+
+
+def arguments_for(kind: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    accepted = argument_names(kind)
+    return {name: value for name, value in arguments.items() if name in accepted}
 
 
 def plain(value: Any) -> Any:

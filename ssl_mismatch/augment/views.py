@@ -1,6 +1,7 @@
 """The views that methods ask for by name."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +12,12 @@ from ssl_mismatch.augment import operations as op
 from ssl_mismatch.augment.randaugment import apply_to_some, randaugment_
 
 ViewName = Literal["weak", "strong", "color", "flipped"]
+JITTERS: list[tuple[Callable[[Tensor, Tensor], Tensor], float, float]] = [
+    (op.brightness, 0.6, 1.4),
+    (op.contrast, 0.6, 1.4),
+    (op.color, 0.6, 1.4),
+    (op.hue, -0.1, 0.1),
+]
 
 
 def _uniform(count: int, low: float, high: float) -> Tensor:
@@ -48,8 +55,7 @@ class Views:
         """SimCLR's view: a resized crop, a flip, color jitter in a random order, and sometimes gray."""
         count = len(images)
         views = op.affine(images, self._crops(count).to(images.device, non_blocking=True), "bilinear", "border")
-        jitters = [(jitter, _uniform(count, 0.6, 1.4)) for jitter in (op.brightness, op.contrast, op.color)]
-        jitters.append((op.hue, _uniform(count, -0.1, 0.1)))
+        jitters = [(jitter, _uniform(count, low, high)) for jitter, low, high in JITTERS]
         jittered = torch.rand(count) < 0.8
         for choice in torch.rand(len(jitters), count).argsort(0):
             for number, (jitter, amount) in enumerate(jitters):

@@ -35,7 +35,7 @@ class MovingAverage(StateCallback):
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
-    def on_train_start(self, *_: Any) -> None:  # type: ignore[override]
+    def on_train_start(self, *_: Any) -> None:
         pairs = zip(*([*net.parameters(), *net.buffers()] for net in (self.network, *self._live)), strict=True)
         moving = [(own, live) for own, live in pairs if own is not live and own.is_floating_point()]
         self._averaged, self._sources = [own for own, _ in moving], [live for _, live in moving]
@@ -46,5 +46,5 @@ class MovingAverage(StateCallback):
             step = trainer.global_step
             torch._foreach_lerp_(self._averaged, self._sources, 1 - min(self.decay, step / (step + 9)))
 
-    def on_train_end(self, *_: Any) -> None:  # type: ignore[override]
+    def on_train_end(self, *_: Any) -> None:
         copy_from_rank_zero(list(self.network.buffers()))  # each rank saw its own last batch

@@ -57,7 +57,8 @@ class Evaluation(L.Callback):
     ) -> None:
         self._batches[batch.part].append((batch.indices, outputs["logits"].argmax(1), outputs["unknown_score"]))
 
-    on_test_batch_end = on_validation_batch_end
+    def on_test_batch_end(self, *arguments: Any, **keywords: Any) -> None:
+        self.on_validation_batch_end(*arguments, **keywords)
 
     def on_validation_epoch_end(self, trainer: L.Trainer, module: Any) -> None:
         parts = self._collect(module.data.validation_parts())

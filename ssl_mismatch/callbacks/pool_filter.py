@@ -23,7 +23,7 @@ class PoolFilter(StateCallback):
         self.kept.copy_(kept)
         self._members = self.kept.nonzero().squeeze(1).cpu()
 
-    def on_train_start(self, *_: Any) -> None:  # type: ignore[override]
+    def on_train_start(self, *_: Any) -> None:
         self.update(self.kept)  # a checkpoint restores the buffer alone
 
     def draw(self, count: int) -> Tensor:

@@ -48,7 +48,7 @@ class StateCallback(nn.Module, L.Callback):
             pl_module.add_module(attribute, self)
         self.name = self.name or attribute
 
-    def on_train_batch_start(self, trainer: L.Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_start(self, trainer: L.Trainer, *_: Any) -> None:
         self.progress.fill_(trainer.global_step / total_steps(trainer))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import lightning as L
 
 from ssl_mismatch import methods
-from ssl_mismatch.checkpoints import RECORD, argument_names, class_name, read_checkpoint
+from ssl_mismatch.checkpoints import RECORD, argument_names, arguments_for, class_name, read_checkpoint
 from ssl_mismatch.data.module import SplitDataModule
 from ssl_mismatch.messages import require, unknown_name
 from ssl_mismatch.methods import saving
@@ -102,7 +102,7 @@ def _config_of(
     method = method or (record["method"] if record["method"] == asked.get("class_path") else None)
     require(method is not None, saving.untrusted_method(path, record["method"]))
     kind = find_method(str(method))
-    arguments = {key: value for key, value in record["arguments"].items() if key in argument_names(kind)}
+    arguments = arguments_for(kind, record["arguments"])
     if saving.needs_users_backbone(record):
         given = any(_key(flag) == "model.backbone" for flag in flags)
         require(given or "backbone" in asked, saving.untrusted_backbone(path, record))

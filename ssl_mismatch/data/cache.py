@@ -106,12 +106,12 @@ class ImageCache:
             index.execute("DELETE FROM images WHERE row >= ?", (self._row_count(),))
             index.commit()
             keys = [_key(file) for file in files]
-            missing = np.flatnonzero(self._find(index, keys)[0] < 0)
+            missing = np.flatnonzero(self._find(index, keys)[0] < 0).tolist()
             failed = self._add(index, [keys[i] for i in missing], read([files[i] for i in missing]))
             rows, digests = self._find(index, keys)
             shape = (self._row_count(), *self.shape)
         store = np.memmap(self.data, self.dtype, "r", shape=shape) if shape[0] else np.empty(shape, self.dtype)
-        return Cached(store, rows, digests, {int(missing[i]): reason for i, reason in failed.items()})
+        return Cached(store, rows, digests, {missing[i]: reason for i, reason in failed.items()})
 
     def _row_count(self) -> int:
         return self.data.stat().st_size // self.row_bytes
@@ -134,7 +134,8 @@ class ImageCache:
         with self.data.open("rb+") as data, progress_bar(verb, len(keys)) as bar:
             data.seek(next_row * self.row_bytes)
             for chunk in decode_chunks(contents, self.framing):
-                images, entries = [], []
+                images: list[NDArray[np.uint8]] = []
+                entries = []
                 for position, image in enumerate(chunk, start=done):
                     if isinstance(image, UnreadableImage):
                         failures[position] = str(image)

@@ -98,7 +98,7 @@ class FolderDataModule(SplitDataModule):
         ):
             twins = np.isin(sets[part].digests, sets[rival].digests)
             if twins.any():
-                names = listed([sets[part].name(i) for i in np.flatnonzero(twins)], 5)
+                names = listed([sets[part].name(i) for i in np.flatnonzero(twins).tolist()], 5)
                 notes.append(f"Left out {twins.sum():,} {part} image(s) that are {rival} images too: {names}")
                 sets[part] = sets[part].where(~twins)
         for part in sorted({"validation", "test"} & self.paths.keys()):

@@ -13,7 +13,7 @@ from ssl_mismatch.callbacks.metrics import Calibration
 from ssl_mismatch.checkpoints import (
     FORMAT_VERSION,
     RECORD,
-    argument_names,
+    arguments_for,
     class_name,
     plain,
     read_checkpoint,
@@ -81,9 +81,8 @@ def load(kind: type[AnyMethod], path: str | Path, given: dict[str, Any]) -> AnyM
         kind = ours
     require(ours is None or issubclass(kind, ours), f"{path} holds {name}, not {kind.__name__}.")
     require("backbone" in given or not needs_users_backbone(record), untrusted_backbone(path, record))
-    stored = {key: value for key, value in record["arguments"].items() if key in argument_names(kind)}
     with weights_from_checkpoint():
-        model = kind(**stored | given)
+        model = kind(**arguments_for(kind, record["arguments"]) | given)
     restore(model, checkpoint, path)
     return model
 

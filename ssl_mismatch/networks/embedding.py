@@ -12,7 +12,7 @@ from ssl_mismatch.networks.network import Network, evaluating
 def make_embedder(network: Network, device: torch.device, dtype: torch.dtype | None) -> Embedder:
     identity = xxhash.xxh3_128(repr((network.encoder, network.framing, dtype)).encode())
     for tensor in (network.mean, network.std, *network.encoder.state_dict().values()):
-        identity.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        identity.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
 
     def embed(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         # Moved outside inference mode, whose tensors could not be trained afterwards.

@@ -32,7 +32,7 @@ class Network(nn.Module):
         self.memory_format = torch.channels_last if backbone.channels_last else torch.contiguous_format
         self.encoder_dtype: torch.dtype | None = None
         if backbone.channels_last:
-            self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.encoder.to(memory_format=torch.channels_last)
         if finetune or backbone.pretrained:
             self.encoder.requires_grad_(finetune)
         self.frozen = not any(parameter.requires_grad for parameter in self.encoder.parameters())

@@ -40,10 +40,10 @@ def overlay(base: Config, top: Config) -> Config:
     merged = dict(base)
     old, new = (config.get("model", {}).get("class_path") for config in (base, top))
     if old and new and _short(old) != _short(new):
-        from ssl_mismatch.checkpoints import argument_names
+        from ssl_mismatch.checkpoints import arguments_for
         from ssl_mismatch.methods.base import Method
 
-        recipe = {key: value for key, value in base["model"].items() if key in argument_names(Method)}
+        recipe = arguments_for(Method, base["model"])
         own = {key: value for key, value in base["model"].items() if key not in {*recipe, "class_path"}}
         merged["model"] = recipe
         merged = _merge(merged, {"methods": {_short(old): own}} if own else {})

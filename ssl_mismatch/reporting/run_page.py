@@ -79,7 +79,9 @@ def _pool(judged: Judged, model: Method, stage: str) -> Section:
         rank_in_class[predicted[order] == label] = np.arange((predicted == label).sum())
     trusted = order[np.lexsort((rank_in_class, scores[order] > threshold))]
     galleries = {
-        title: thumbnails(images, {indices[i]: f"{names[predicted[i]]} {scores[i]:.2f}" for i in chosen[:GALLERY_SIZE]})
+        title: thumbnails(
+            images, {indices[i]: f"{names[predicted[i]]} ({scores[i]:.2f})" for i in chosen[:GALLERY_SIZE]}
+        )
         for title, chosen in (("Most trusted", trusted), ("Least trusted", order[::-1]))
     }
     sample = "" if len(images) == len(model.data.split.pool) else "a sample of "

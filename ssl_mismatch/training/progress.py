@@ -38,12 +38,12 @@ class StepProgressBar(ProgressBar):
             bar_format="{l_bar}{bar}| {n:,}/{total:,} [{remaining} left, {rate_fmt}{postfix}]",
         )
 
-    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: L.Trainer, *_: Any) -> None:
         if self._bar is not None:
             self._describe(trainer, self._bar)
             self._bar.update(trainer.global_step - self._bar.n)
 
-    def on_train_end(self, trainer: L.Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_train_end(self, trainer: L.Trainer, *_: Any) -> None:
         if self._bar is not None:
             self._describe(trainer, self._bar)
             self._bar.close()

@@ -49,7 +49,9 @@ def in_words(model: Method, stage: str) -> list[str]:
         stage = "val"
     result, name = results.get(stage, NO_RESULT), "test" if stage == "test" else "validation"
     metrics = {key: value for key, value in result.metrics.items() if not math.isnan(value)}
-    lines = [f"{type(model).__name__} has trained for {model.steps_done:,} steps. Its accuracy has not been measured."]
+    lines = [
+        f"{type(model).__name__} trained for {model.steps_done:,} steps. Without a test, its accuracy is not known."
+    ]
     if "accuracy" in metrics:
         count = int((result.parts["held_out"].truth >= 0).sum())
         lines = [
@@ -60,6 +62,10 @@ def in_words(model: Method, stage: str) -> list[str]:
         weakest = min(recalls, key=recalls.__getitem__)
         if recalls[weakest] < 1:
             lines.append(f"Its weakest class is '{weakest}', at {recalls[weakest]:.1%}.")
+    if "pool" in result.parts and stage == "test" and not metrics.keys() & {"pool_auroc", "pool_accuracy"}:
+        flagged = result.parts["pool"].unknown_score > model.evaluation.calibration.threshold
+        pool = f"The model flags {int(flagged.sum()):,} of the {len(flagged):,} pool images as unknown."
+        lines = [*lines, pool] if "accuracy" in metrics else [pool, *lines]
     places = {
         "pool_auroc": "in the pool",
         "auroc_seen": f"on {name} images",

@@ -6,7 +6,7 @@ import math
 import lightning as L
 import torch
 
-from ssl_mismatch.checkpoints import argument_names
+from ssl_mismatch.checkpoints import arguments_for
 from ssl_mismatch.methods.base import Method
 from ssl_mismatch.methods.supervised import Supervised
 from ssl_mismatch.networks.backbones import is_named_backbone, weights_from_checkpoint
@@ -26,7 +26,7 @@ def is_cheap(model: Method) -> bool:
 
 def floor_accuracy(model: Method) -> float:
     """The test accuracy of `Supervised` with this run's recipe, split, steps and first weights."""
-    recipe = {name: model.hparams[name] for name in argument_names(Method)}
+    recipe = arguments_for(Method, model.hparams)
     torch.manual_seed(model.data.seed)
     if model.network.frozen:
         with weights_from_checkpoint():
