@@ -1,5 +1,6 @@
 """Errors and notes that are meant for the user. The command prints the errors without a traceback."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -17,7 +18,8 @@ def say(text: str) -> None:
     from lightning.pytorch.utilities import rank_zero_only
     from tqdm import tqdm
 
-    rank_zero_only(tqdm.write)(text.encode(errors="backslashreplace").decode())  # file names need not be Unicode
+    encoding = sys.stdout.encoding or "utf-8"  # a file's name may not fit it
+    rank_zero_only(tqdm.write)(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def listed(names: Sequence[object], most: int = 12) -> str:

@@ -3,6 +3,7 @@
 import errno
 import json
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -62,11 +63,16 @@ def test_ctrl_c_then_a_kill_lose_nothing(toy):
 def test_a_moved_run_resumes_and_extends_from_its_checkpoint_alone(toy):
     assert lightning("fit", "--model", "FlexMatch", *toy_flags(toy), "--trainer.default_root_dir", "first") == 0
     Path("first").rename("run")
-    assert lightning("fit", "--ckpt_path", LAST) == 0  # nothing is left to do but the test
-    assert summary()["steps"] == 6
+    finished = summary()
+    assert lightning("fit", "--ckpt_path", LAST) == 0 and summary() == finished
+    Path("run/summary.json").unlink()  # as if killed during the test
+    assert lightning("fit", "--ckpt_path", LAST) == 0 and summary()["test_accuracy"] == finished["test_accuracy"]
+    older = shutil.copy(LAST, LAST.with_name("older.ckpt"))
     assert lightning("fit", "--ckpt_path", LAST, "--trainer.max_steps", 9) == 0
     assert summary()["steps"] == read_checkpoint(LAST)["global_step"] == 9
     assert [row["step"] for row in read_metrics(Path("run/metrics.csv")) if row["lr"]] == list("123456789")
+    assert lightning("fit", "--ckpt_path", older, "--trainer.max_steps", 7) == 2
+    assert read_checkpoint(LAST)["global_step"] == 9
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(toy, monkeypatch):
@@ -120,6 +126,7 @@ def test_a_collapse_is_reported(toy, capsys):
         ("--seed_everything=1", "trained on other data"),
         ("--data.pool_per_class=14", "trained on other data"),
         ("--data.batch_size=4", "labeled_batch was 8, now 4"),
+        ("--trainer.max_steps=1", "past the max_steps"),
         ("--model.lr=0.5", "lr was 0.03, now 0.5"),
         ("--model=FixMatch", "method was CCPL, now FixMatch"),
     ],

@@ -88,7 +88,7 @@ def test_messy_folders(capsys):
         Path(clutter).write_text("not an image")
     Path("labeled/empty").mkdir()
     Path("pool/loop").symlink_to(Path("pool").absolute())
-    Path("pool/gone.png").symlink_to("nowhere")
+    Path("pool/gone.png").symlink_to("gone.png")
     picture().save("pool/cut.jpg")
     Path("pool/cut.jpg").write_bytes(Path("pool/cut.jpg").read_bytes()[:900])
 
@@ -124,8 +124,8 @@ def test_a_share_of_the_labels_can_be_held_out():
     "text",
     [
         "path,label\nred/0.png,red\nred/1.png,red\ngreen/0.png,green\n",
-        "\ufeffPhotos\r\n\r\nid;Class;File Name\r\n1;green;green\\0.png\r\n;;\r\n2; red ;red/0.png\r\n3;red;red/1.png",
-        'image\tlabel\tnote\nred/0.png\tred\t"a, b"\nred/1.png\tred\ngreen/0.png\tgreen\nred/0.png\tred\nred/2.png\t\n',
+        "\ufeffMine\r\n\r\nid;Class;File Name\r\n1;green;green\\0.png\r\n;;\r\n2; red ;red/0.png\r\n3;red;red/1.png",
+        'image\tlabel\tnote\nred/0.png\tred\t"a, b"\nred/1.png\tred.\ngreen/0.png\tgreen\nred/0.png\tred\nred/2.png\t\n',
     ],
 )
 def test_a_csv_file_gives_what_the_folders_give(text):
@@ -158,6 +158,9 @@ def test_classes_sort_naturally_and_match_across_unicode_forms():
     for name in ("10", "2", "B", "a", "caf\u00e9", "cafe\u0301"):
         write_images(Path("labeled", name), toy_images("red", 1))
     assert FolderDataModule("labeled").class_names == ("2", "10", "a", "B", "café")
+    write_images("labeled/A", toy_images("green", 1))
+    with pytest.raises(InputError, match="folders 'A' and 'a'"):
+        list_labeled(Path("labeled"))
     with pytest.raises(InputError, match="no class folders"):
         list_labeled(Path("labeled/a"))
 

@@ -89,6 +89,15 @@ def test_the_whole_job(folders, pretrained, monkeypatch, capsys):
     assert summary()["test_accuracy"] == 1 and summary()["pool_auroc"] is None
     assert summary()["calibration"] == "cross-fitting"
 
+    decoded.clear()
+    assert lightning("predict", "--ckpt_path", LAST, "--images=pool") == 0
+    assert lightning("predict", "--ckpt_path", LAST, "--images=labeled") == 0
+    assert [len(table(name)) for name in ("predictions.csv", "predictions-2.csv")] == [300, 47]
+    assert [path.name for path in decoded] == ["notes.txt"]
+    Path("pool").rename("elsewhere")
+    assert lightning("test", "--ckpt_path", LAST) == 0
+    Path("elsewhere").rename("pool")
+
     shutil.move(LAST, "moved.ckpt")
     for gone in ("run", "labeled", "cache"):
         shutil.rmtree(gone)
@@ -102,14 +111,14 @@ def test_the_whole_job(folders, pretrained, monkeypatch, capsys):
     assert {row["label"] for row in green} == {"green"}
     assert np.mean([row["is_unknown"] == "False" for row in green]) > 0.85
     assert all(row["is_unknown"] == "True" for row in rows if row not in green)
-    (alone,) = predict("moved.ckpt", green[7]["path"])
-    assert alone.unknown_score == pytest.approx(float(green[7]["unknown_score"]), abs=1e-5)
+    (alone,) = predict("moved.ckpt", green[7]["path"], cache=False)
+    assert alone.unknown_score == pytest.approx(float(green[7]["unknown_score"]), abs=1e-3)
 
 
 def assert_onnx_agrees(images):
     session = onnxruntime.InferenceSession("model.onnx")
     metadata = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
-    answers = predict(LAST, images)
+    answers = predict(LAST, images, precision="32-true")
     framing = Framing(**metadata["framing"] | {"channels": 3})
     pixels = np.stack([decode(Path(answer.path), framing).transpose(1, 2, 0) for answer in answers])
     label, probabilities, score, is_unknown = session.run(None, {"images": pixels})
@@ -157,6 +166,22 @@ def test_every_method_takes_a_pretrained_backbone(method, finetune, folders, pre
     assert model.evaluation.calibration.source == ("uncalibrated" if finetune else "cross-fitting")
     images = torch.from_numpy(toy_images("red", 2, size=32)).permute(0, 3, 1, 2)
     assert torch.equal(reloaded.predict(images).unknown_score, model.predict(images).unknown_score)
+
+
+def test_finetuning_moves_the_encoder_gently(folders, pretrained):
+    data, arguments = FolderDataModule("labeled"), pretrained | {"pretrained": Path(pretrained["pretrained"])}
+    first = torch.nn.utils.parameters_to_vector(
+        weight.contiguous() for weight in build("Supervised", data, **arguments).network.encoder.parameters()
+    )
+    model, _ = train("Supervised", data, 20, model_arguments=arguments | {"finetune": True, "weight_decay": 0})
+    last = torch.nn.utils.parameters_to_vector(weight.contiguous() for weight in model.network.encoder.parameters())
+    assert 0 < (last - first).norm() < 20 * 10 * 3e-4  # steps x momentum's gain x the rate, at a norm of 1
+
+
+def test_a_run_that_stops_early_still_sets_a_threshold(folders):
+    data = FolderDataModule("labeled", image_size=16)
+    model, _ = train("Supervised", data, 1000, max_time={"microseconds": 300_000})
+    assert model.steps_done < 1000 and np.isfinite(Method.load_from_checkpoint(LAST).evaluation.calibration.threshold)
 
 
 def test_a_frozen_run_resumes_and_tests_without_its_weights_file(folders, pretrained):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ssl_mismatch.augment import operations as op
+from ssl_mismatch.devices import send
 
 ROUNDS = 2
 
@@ -30,8 +31,8 @@ def apply_to_some(
     """Change the chosen images in place. `chosen` and `parameters` are on the host, so the device never waits."""
     indices = chosen.nonzero().squeeze(1)
     if len(indices):
-        parameters = parameters[indices].to(images.device, non_blocking=True)
-        indices = indices.to(images.device, non_blocking=True)
+        parameters = send(parameters[indices], images.device)
+        indices = send(indices, images.device)
         images.index_copy_(0, indices, operation(images.index_select(0, indices), parameters))
 
 

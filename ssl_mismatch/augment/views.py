@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ssl_mismatch.augment import operations as op
 from ssl_mismatch.augment.randaugment import apply_to_some, randaugment_
+from ssl_mismatch.devices import send
 
 ViewName = Literal["weak", "strong", "color", "flipped"]
 JITTERS: list[tuple[Callable[[Tensor, Tensor], Tensor], float, float]] = [
@@ -54,7 +55,7 @@ class Views:
     def color(self, images: Tensor) -> Tensor:
         """SimCLR's view: a resized crop, a flip, color jitter in a random order, and sometimes gray."""
         count = len(images)
-        views = op.affine(images, self._crops(count).to(images.device, non_blocking=True), "bilinear", "border")
+        views = op.affine(images, send(self._crops(count), images.device), "bilinear", "border")
         jitters = [(jitter, _uniform(count, low, high)) for jitter, low, high in JITTERS]
         jittered = torch.rand(count) < 0.8
         for choice in torch.rand(len(jitters), count).argsort(0):
@@ -72,13 +73,13 @@ class Views:
         shifted = torch.arange(last + 1) + torch.randint(-reach, reach + 1, (2, count, 1))
         rows, columns = last - (last - shifted.abs()).abs()
         columns = torch.where(self._mirrored(count)[:, None], last - columns, columns)
-        rows, columns = torch.stack([rows, columns]).to(images.device, non_blocking=True)
+        rows, columns = send(torch.stack([rows, columns]), images.device)
         return op.pick_pixels(images, rows, columns)
 
     def _distort(self, images: Tensor) -> Tensor:
         size = images.shape[-1]
         corners = (torch.randint(size, (len(images), 2)) - size // 4).clamp(min=0)
-        return op.cutout(randaugment_(images), corners.to(images.device, non_blocking=True), size // 2)
+        return op.cutout(randaugment_(images), send(corners, images.device), size // 2)
 
     def _crops(self, count: int) -> Tensor:
         area = _uniform(count, 0.2, 1)

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from ssl_mismatch.callbacks.state import StateCallback, push
-from ssl_mismatch.distributed import gather
+from ssl_mismatch.devices import gather
 
 
 class DistributionAlignment(StateCallback):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ssl_mismatch.callbacks.state import StateCallback, optimizer_stepped
-from ssl_mismatch.distributed import copy_from_rank_zero
+from ssl_mismatch.devices import copy_from_rank_zero
 from ssl_mismatch.messages import require
 from ssl_mismatch.networks.network import Network
 

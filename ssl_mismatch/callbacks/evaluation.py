@@ -12,7 +12,7 @@ from torch import Tensor
 from ssl_mismatch.callbacks.metrics import Calibration, Judged, held_out_metrics, keeping, pool_metrics
 from ssl_mismatch.callbacks.state import optimizer_stepped, total_steps
 from ssl_mismatch.data.images import ImageSet
-from ssl_mismatch.distributed import gather
+from ssl_mismatch.devices import gather
 from ssl_mismatch.messages import require, say
 
 
@@ -39,7 +39,8 @@ class Evaluation(L.Callback):
         self.results = {}
 
     def on_train_batch_end(self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if not (optimizer_stepped(trainer, batch_idx) and trainer.global_step == total_steps(trainer)):
+        last_step = optimizer_stepped(trainer, batch_idx) and trainer.global_step == total_steps(trainer)
+        if not (last_step or trainer.should_stop):
             return
         trainer.should_stop = True  # makes Lightning validate the final weights, whatever its interval
         if not (trainer.enable_validation and len(module.data.split.validation)) and not module.network.frozen:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ssl_mismatch.callbacks.state import is_logging_step
-from ssl_mismatch.distributed import gather
+from ssl_mismatch.devices import gather
 from ssl_mismatch.messages import TrainingError
 
 NEVER = 1 << 62

@@ -31,6 +31,8 @@ class Calibration:
     images: int = 0
 
     def describe(self) -> str:
+        if math.isinf(self.threshold):
+            return "The run was stopped before it set an unknown threshold, so no image is flagged. Resume it."
         if self.source == "uncalibrated":
             return (
                 "The unknown threshold is uncalibrated: it was not checked on images that training had not "

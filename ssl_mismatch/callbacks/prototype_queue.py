@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ssl_mismatch.callbacks.state import StateCallback
-from ssl_mismatch.distributed import gather
+from ssl_mismatch.devices import gather
 from ssl_mismatch.messages import require
 
 

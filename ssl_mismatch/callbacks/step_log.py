@@ -12,7 +12,7 @@ from torchmetrics.functional.classification import multiclass_accuracy
 from ssl_mismatch.callbacks.state import is_logging_step, optimizer_stepped
 from ssl_mismatch.data.images import NO_LABEL, UNKNOWN_SEEN
 from ssl_mismatch.data.split import Split
-from ssl_mismatch.distributed import gather
+from ssl_mismatch.devices import gather
 
 WARM_UP_STEPS = 3  # allocation and kernel selection make the first steps slow
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ssl_mismatch.callbacks.state import StateCallback, push
-from ssl_mismatch.distributed import gather
+from ssl_mismatch.devices import gather
 from ssl_mismatch.messages import require
 
 Growth = Literal["linear", "exponential", "logarithmic", "constant"]

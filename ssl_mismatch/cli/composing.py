@@ -113,6 +113,9 @@ def _config_of(
         f"{path} uses the data module {record['data']}. If you trust it, add --data {record['data']}.",
     )
     trainer = {key: record["trainer"].get(key) for key in TRAINER_SETTINGS}
+    pool = record["data_arguments"].get("unlabeled")
+    if not with_trainer and pool and not Path(pool).exists():  # scoring can do without it
+        del record["data_arguments"]["unlabeled"]
     # jsonargparse would import and call a class that an argument names.
     values = [*arguments.values(), *record["data_arguments"].values(), *trainer.values()]
     require("class_path" not in repr(values), f"{path} names code among its settings, so it was not opened.")
@@ -136,7 +139,7 @@ def _key(flag: str) -> str:
 def _refuse_unknown_keys(config: Config, flags: list[str], kinds: dict[str, type]) -> None:
     trainer = {*inspect.signature(make_trainer).parameters, *inspect.signature(L.Trainer).parameters}
     known = {key: argument_names(kind) for key, kind in kinds.items()}
-    known["trainer"] = sorted(trainer - {"trainer_arguments", "check_val_every_n_epoch"})
+    known["trainer"] = sorted(trainer - {"trainer_arguments", "check_val_every_n_epoch", "max_epochs", "min_epochs"})
     options = [*TOP_LEVEL, *(f"{section}.{name}" for section, names in known.items() for name in names)]
     given = [*config, *(f"{section}.{name}" for section in known for name in config.get(section, {}))]
     for key in [*map(str, given), *filter(None, map(_key, flags))]:

@@ -1,7 +1,9 @@
 """`fit`, `validate` and `test`: LightningCLI, fed with a composed config."""
 
+import inspect
 import json
 import logging
+import pkgutil
 import signal
 import warnings
 from contextlib import nullcontext
@@ -86,6 +88,8 @@ class Command(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         config = ["--config", json.dumps(self.composed.config, default=str)] if self.composed.config else []
         self.config = parser.parse_args([*config, *self.composed.flags])
+        _refuse_empty_values(self.config)
+        require(0 <= (self.config.seed_everything or 0) < 2**32, "seed_everything must be from 0 to 2^32 - 1.")
 
     def instantiate_classes(self) -> None:
         try:
@@ -111,7 +115,7 @@ class Command(LightningCLI):
         folder.test_follows = True
         try:
             self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=self.config.ckpt_path)
-            if self.config.floor and is_cheap(self.model):
+            if self.config.floor and folder.claimed and is_cheap(self.model):
                 say("Training the floor, the same network without the pool, for comparison.")
                 folder.floor_accuracy = floor_accuracy(self.model)
             self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
@@ -143,3 +147,15 @@ def _own_error(error: ValueError) -> BaseException:
     while cause is not None and not isinstance(cause, InputError):
         cause = cause.__cause__ or cause.__context__
     return cause or error
+
+
+def _refuse_empty_values(config: Any) -> None:
+    """jsonargparse lets null through for any type."""
+    sections = {"trainer": (config.trainer, [make_trainer])}
+    for name in ("model", "data"):
+        sections[name] = config[name].init_args, pkgutil.resolve_name(config[name].class_path).__mro__[:-1]
+    for section, (values, functions) in sections.items():
+        for function in functions:
+            for name, parameter in inspect.signature(function).parameters.items():
+                optional = parameter.default in (None, parameter.empty)
+                require(optional or values.get(name, 0) is not None, f"{section}.{name} needs a value.")

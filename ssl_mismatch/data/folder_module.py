@@ -120,5 +120,6 @@ class FolderDataModule(SplitDataModule):
         held_out = np.zeros(len(images), bool)
         for label, name in enumerate(self.class_names):
             members = shuffled(np.flatnonzero(images.labels == label), self.seed, name)
-            held_out[members[: int(len(members) * self.settings["test_share"])]] = True
+            count = min(len(members) - 1, max(1, round(len(members) * self.settings["test_share"])))
+            held_out[members[:count]] = True
         return held_out

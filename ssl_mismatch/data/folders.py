@@ -18,8 +18,8 @@ LABEL_COLUMNS = ("label", "labels", "class", "classname", "category", "target")
 
 
 def class_key(name: str) -> str:
-    """Class names match whatever their letter case or Unicode form."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """Class names match whatever their letter case, Unicode form or final period."""
+    return re.sub(r"(?<=\w)\.$", "", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
@@ -38,7 +38,7 @@ def _visible(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [folder / entry.name for entry in _visible(folder) if entry.is_dir()]
+    return [folder / entry.name for entry in _visible(folder) if os.path.isdir(entry)]
 
 
 def find_files(folder: Path) -> list[Path]:
@@ -52,10 +52,10 @@ def find_files(folder: Path) -> list[Path]:
             return
         entered.add(real)
         for entry in _visible(current):
-            if entry.is_dir():
+            if os.path.isdir(entry) and os.access(entry, os.R_OK):
                 enter(current / entry.name, depth + 1)
-            elif entry.is_file() or not Path(entry).exists():  # a broken link is reported as unreadable
-                files.append(current / entry.name)
+            elif os.path.isfile(entry) or os.path.isdir(entry) or not os.path.exists(entry):  # never a pipe
+                files.append(current / entry.name)  # a locked folder or broken link is reported as unreadable
 
     enter(folder, 0)
     return files
@@ -72,8 +72,11 @@ def list_labeled(path: Path, nested: bool = False) -> FileListing:
     require(path.exists(), f"{path} does not exist.")
     pairs = _class_folders(path, nested) if path.is_dir() else _csv_rows(path)
     spelling: dict[str, str] = {}
-    for name in sorted({name for _, name in pairs}):
-        spelling.setdefault(class_key(name), unicodedata.normalize("NFC", name).strip())
+    for name in sorted({unicodedata.normalize("NFC", name).strip() for _, name in pairs}):
+        if (first := spelling.setdefault(class_key(name), name)) != name:
+            # Two folders are made on purpose, where two spellings in a table are a slip.
+            require(path.is_file(), f"{path} has the folders '{first}' and '{name}'. Merge them, or rename one.")
+            say(f"Reading the label '{name}' of {path} as '{first}'.")
     pairs.sort(key=lambda pair: (class_key(pair[1]), pair[0].parts))
     return FileListing([File(file) for file, _ in pairs], [spelling[class_key(name)] for _, name in pairs])
 
@@ -89,7 +92,7 @@ def _class_folders(root: Path, nested: bool) -> list[tuple[Path, str]]:
             pairs += [(file, folder.name) for file in files]
     layout = "group/class/image.jpg" if nested else "class/image.jpg"
     require(bool(pairs), f"{root} has no class folders with files in them. Lay it out as {root / layout}.")
-    if loose := [entry.path for parent in parents for entry in _visible(parent) if entry.is_file()]:
+    if loose := [entry.path for parent in parents for entry in _visible(parent) if os.path.isfile(entry)]:
         say(f"Ignoring {len(loose):,} file(s) outside the class folders, such as {loose[0]}.")
     return pairs
 
@@ -108,7 +111,7 @@ def _csv_rows(table: Path) -> list[tuple[Path, str]]:
             raise InputError(f"{table}, line {line}: {name} is labeled both '{label_of[file]}' and '{label}'.")
     require(bool(label_of), f"{table} has no row with a path and a label.")
     require(
-        any(os.path.isfile(file) for file in label_of),  # noqa: PTH113 (Path.is_file raises on overlong names)
+        any(os.path.isfile(file) for file in label_of),
         f"No image of {table} exists, for example {next(iter(label_of))}. "
         "Paths are absolute, or relative to the CSV file's folder.",
     )

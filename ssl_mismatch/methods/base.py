@@ -19,10 +19,10 @@ from ssl_mismatch.data.images import ImageSet
 from ssl_mismatch.data.module import SplitDataModule
 from ssl_mismatch.data.split import DataInfo
 from ssl_mismatch.data.stream import EvaluationBatch, RawBatch
-from ssl_mismatch.distributed import gather
+from ssl_mismatch.devices import gather
 from ssl_mismatch.messages import InputError, listed, require
 from ssl_mismatch.methods import saving
-from ssl_mismatch.methods.optimizer import sgd_with_cosine_decay
+from ssl_mismatch.methods.optimizer import clip_pretrained_gradients, sgd_with_cosine_decay
 from ssl_mismatch.networks.backbones import build_backbone
 from ssl_mismatch.networks.embedding import make_embedder
 from ssl_mismatch.networks.heads import NearestLabeled
@@ -163,9 +163,8 @@ class Method(L.LightningModule):
 
     def setup(self, stage: str) -> None:
         network, trainer = self.network, self.trainer
-        supported = trainer.precision in ("32-true", *AUTOCAST_DTYPES)
-        require(supported, f"Use the precision 32-true, bf16-mixed or 16-mixed, not {trainer.precision}.")
-        embeds_once = network.frozen and network.own_normalization and not self.pool_views
+        _check_trainer(trainer, network)
+        embeds_once = network.cacheable and not self.pool_views
         dtype = AUTOCAST_DTYPES.get(trainer.precision)
         embedder = make_embedder(network, trainer.strategy.root_device, dtype) if embeds_once else None
         self.data.serve(network.framing, embedder)
@@ -216,6 +215,9 @@ class Method(L.LightningModule):
             "pool_use": self._pool_use,
         }
 
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        clip_pretrained_gradients(self.network)
+
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         self.steps_done = self.global_step
 
@@ -248,3 +250,13 @@ class Method(L.LightningModule):
             for network in (self.network, self.ema.network):
                 stack.enter_context(network.encoder_precision(AUTOCAST_DTYPES.get(self.trainer.precision)))
             yield
+
+
+def _check_trainer(trainer: L.Trainer, network: Network) -> None:
+    supported = trainer.precision in ("32-true", *AUTOCAST_DTYPES)
+    require(supported, f"Use the precision 32-true, bf16-mixed or 16-mixed, not {trainer.precision}.")
+    fused = any(isinstance(layer, nn.BatchNorm2d) and type(layer) is not nn.BatchNorm2d for layer in network.modules())
+    require(
+        not (fused and getattr(trainer.strategy, "_layer_sync", None)),
+        "sync_batchnorm would drop the activations that this backbone keeps in its BatchNorm layers. Leave it off.",
+    )

@@ -16,6 +16,7 @@ from ssl_mismatch.losses.prototype import (
     supervised_prototype_loss,
 )
 from ssl_mismatch.losses.pseudo_label import weighted_cross_entropy
+from ssl_mismatch.messages import require
 from ssl_mismatch.methods.base import Batch, Method
 from ssl_mismatch.networks.heads import Projector, Prototypes
 from ssl_mismatch.networks.network import Network
@@ -61,6 +62,7 @@ class CCPL(Method):
         **recipe: Any,
     ) -> None:
         super().__init__(num_classes, **recipe)
+        require(embedding_size >= 2, f"embedding_size must be 2 or more, not {embedding_size}.")
         self.temperature, self.queue_length, self.weighted = temperature, queue_length, weighted
         self.spl_weight, self.ood_weight = spl_weight, ood_weight
         self.pri_weight, self.ssl_weight = pri_weight, ssl_weight

@@ -13,6 +13,7 @@ from ssl_mismatch.callbacks.state import total_steps
 from ssl_mismatch.callbacks.thresholds import AdaptiveThresholdCallback, FixedThreshold
 from ssl_mismatch.data.split import DataInfo
 from ssl_mismatch.data.stream import RawBatch
+from ssl_mismatch.devices import send
 from ssl_mismatch.losses.one_vs_all import one_vs_all_entropy, one_vs_all_loss, soft_consistency_loss
 from ssl_mismatch.losses.pseudo_label import weighted_cross_entropy
 from ssl_mismatch.messages import require
@@ -62,12 +63,12 @@ class OpenMatch(Method):
             self.inliers.update(self.map_images(pool, self._outlier_score) <= 0.5)
         batch = super().make_views(raw)
         indices = self.inliers.draw(len(raw.pool))
-        inliers = pool.take(indices.numpy()).to(self.device, non_blocking=True)
+        inliers = send(pool.take(indices.numpy()), self.device)
         return Batch(
             torch.cat([batch.labeled, self.views.flipped(raw.labeled)]),
             batch.labels.repeat(2),
             (*batch.pool, self.views.weak(inliers), self.views.strong(inliers)),
-            indices.to(self.device, non_blocking=True),
+            send(indices, self.device),
         )
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:

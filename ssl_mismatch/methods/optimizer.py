@@ -10,6 +10,12 @@ from torch.optim.lr_scheduler import LambdaLR
 from ssl_mismatch.networks.network import Network
 
 PRETRAINED_LR_SHARE = 0.01  # the full rate would erase what the encoder knows
+PRETRAINED_GRADIENT_NORM = 1.0  # a transformer's gradients are hundreds of times a small network's
+
+
+def clip_pretrained_gradients(network: Network) -> None:
+    if network.pretrained and not network.frozen:
+        nn.utils.clip_grad_norm_(network.encoder.parameters(), PRETRAINED_GRADIENT_NORM)
 
 
 def sgd_with_cosine_decay(

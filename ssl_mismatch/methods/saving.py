@@ -21,7 +21,7 @@ from ssl_mismatch.checkpoints import (
 )
 from ssl_mismatch.data.decoding import Framing
 from ssl_mismatch.data.split import DataInfo
-from ssl_mismatch.messages import InputError, listed, require
+from ssl_mismatch.messages import InputError, listed, require, say
 from ssl_mismatch.networks.backbones import is_named_backbone, weights_from_checkpoint
 
 if TYPE_CHECKING:
@@ -62,10 +62,11 @@ def apply_record(model: Method, checkpoint: dict[str, Any]) -> None:
     record = record_of(checkpoint)
     info = DataInfo(**record["info"] | {"framing": Framing(**record["info"]["framing"])})
     if model._trainer is not None and model.trainer.state.fn == "fit":
-        _check_same_run(model, record, info)
+        _check_same_run(model, record, info, checkpoint["global_step"])
     elif model.info != info:
         model.bind(info)
-    model.evaluation.calibration = Calibration(**record["calibration"])
+    model.evaluation.calibration = calibration = Calibration(**record["calibration"])
+    require(calibration.known_share == model.evaluation.known_share, "known_share can only be set before training.")
     model.steps_done = checkpoint["global_step"]
 
 
@@ -114,7 +115,7 @@ def untrusted_backbone(path: str | Path, record: dict[str, Any]) -> str:
     )
 
 
-def _check_same_run(model: Method, record: dict[str, Any], info: DataInfo) -> None:
+def _check_same_run(model: Method, record: dict[str, Any], info: DataInfo, step: int) -> None:
     """Lightning would mix the checkpoint's state with the new settings, and say nothing."""
     assert model.info is not None
     require(
@@ -132,3 +133,7 @@ def _check_same_run(model: Method, record: dict[str, Any], info: DataInfo) -> No
     now = settings(type(model).__name__, plain(model.hparams), model.info, model.trainer.accumulate_grad_batches)
     changed = [f"{key} was {before[key]}, now {now[key]}" for key in before if now.get(key, before[key]) != before[key]]
     require(not changed, f"A resumed run must keep its settings, but {listed(changed, 5)}.")
+    planned, wanted = record["trainer"]["max_steps"], model.trainer.max_steps
+    require(not 0 < wanted < step, f"The checkpoint is at step {step:,}, past the max_steps of {wanted:,}.")
+    if planned != wanted:
+        say(f"max_steps was {planned:,} and is now {wanted:,}. The schedules follow the new length from here.")

@@ -28,7 +28,7 @@ class Backbone:
     framing: Framing | None = None  # None: any size will do
     normalization: tuple[list[float], list[float]] | None = None  # None: by the labeled images
     pretrained: bool = False
-    channels_last: bool = True
+    users_own: bool = False
 
 
 def is_named_backbone(backbone: object) -> bool:
@@ -60,8 +60,7 @@ def build_backbone(backbone: str | nn.Module, pretrained: bool | str, input_size
         encoder = _import_encoder(backbone) if isinstance(backbone, str) else backbone
         card = getattr(encoder, "pretrained_cfg", {})
         normalization = (list(card["mean"]), list(card["std"])) if "mean" in card else None
-        # A stranger's forward may call .view(), which fails on channels-last maps.
-        return Backbone(encoder, framing, normalization, channels_last=False)
+        return Backbone(encoder, framing, normalization, users_own=True)
     if backbone == "small_cnn":
         return Backbone(SmallCNN(), framing)
     if shape := re.fullmatch(WIDE_RESNET, backbone):
@@ -71,10 +70,9 @@ def build_backbone(backbone: str | nn.Module, pretrained: bool | str, input_size
 
 def _import_encoder(path: str) -> nn.Module:
     try:
-        factory = pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Could not import the backbone '{path}' ({error}). Write module:Class.") from error
-    encoder = factory()
+        encoder = pkgutil.resolve_name(path)()
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise InputError(f"Could not build '{path}' ({error}). Name a module:Class that needs no arguments.") from error
     require(isinstance(encoder, nn.Module), f"The backbone '{path}' must return a torch.nn.Module.")
     return encoder
 
@@ -92,9 +90,9 @@ def _timm_backbone(name: str, pretrained: bool | str, input_size: int | None) ->
         size = input_size or min(size, LARGEST_DEFAULT_INPUT)
         options |= {"img_size": size} if size != card.input_size[-1] else {}
     fetch = bool(pretrained) and _fetch_weights.get()
-    if fetch and isinstance(pretrained, str):
+    if fetch and not isinstance(pretrained, bool):
         require(Path(pretrained).is_file(), f"The weights file {pretrained} does not exist.")
-        options["pretrained_cfg_overlay"] = {"file": pretrained, "custom_load": False}
+        options["pretrained_cfg_overlay"] = {"file": str(pretrained), "custom_load": False}
     try:
         encoder = timm.create_model(name, pretrained=fetch, num_classes=0, **options)
     except Exception as error:  # the hub client, safetensors and torch each raise their own kinds

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ssl_mismatch.messages import InputError, require
 from ssl_mismatch.networks.backbones import Backbone
 
-FROZEN_FEATURE_LENGTH = 6  # at one fixed length, one learning rate and decay suit any frozen encoder
+PRETRAINED_FEATURE_LENGTH = 6  # at one fixed length, one learning rate and decay suit any encoder
 CPU_SLICE_PIXELS = 8 * 224 * 224
 AUTOCAST_DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
@@ -28,10 +28,12 @@ class Network(nn.Module):
     def __init__(self, backbone: Backbone, num_classes: int, finetune: bool) -> None:
         super().__init__()
         self.encoder, self.framing = backbone.encoder, backbone.framing
-        self.pretrained, self.own_normalization = backbone.pretrained, backbone.normalization is not None
-        self.memory_format = torch.channels_last if backbone.channels_last else torch.contiguous_format
+        self.pretrained = backbone.pretrained or (backbone.users_own and finetune)
+        self.own_normalization = backbone.normalization is not None
+        # A stranger's forward may call .view(), which fails on channels-last maps.
+        self.memory_format = torch.contiguous_format if backbone.users_own else torch.channels_last
         self.encoder_dtype: torch.dtype | None = None
-        if backbone.channels_last:
+        if not backbone.users_own:
             self.encoder.to(memory_format=torch.channels_last)
         if finetune or backbone.pretrained:
             self.encoder.requires_grad_(finetune)
@@ -41,9 +43,15 @@ class Network(nn.Module):
         self.normalize_by(*(backbone.normalization or ([0.0], [1.0])))
         self.width = self._measure_width()
         self.classifier = nn.Linear(self.width, num_classes)
-        nn.init.xavier_normal_(self.classifier.weight)
+        # A random classifier's first gradients would undo a pretrained encoder.
+        nn.init.xavier_normal_(self.classifier.weight, gain=0 if self.pretrained else 1)
         nn.init.zeros_(self.classifier.bias)
         self.heads = nn.ModuleDict()
+
+    @property
+    def cacheable(self) -> bool:
+        """Whether an image's embedding depends on neither training nor the other images."""
+        return self.frozen and self.own_normalization
 
     def normalize_by(self, mean: list[float], std: list[float]) -> None:
         self.mean.copy_(255 * torch.tensor(mean).view(-1, 1, 1))
@@ -60,7 +68,7 @@ class Network(nn.Module):
         else:  # slices stay in the CPU's cache, which makes a ViT half again as fast
             size = self.framing.size if self.framing else images.shape[-1]
             features = torch.cat([self._encode(part) for part in images.split(max(1, CPU_SLICE_PIXELS // size**2))])
-        return F.normalize(features, dim=1) * FROZEN_FEATURE_LENGTH if self.frozen else features
+        return F.normalize(features, dim=1) * PRETRAINED_FEATURE_LENGTH if self.frozen or self.pretrained else features
 
     def embed_together(self, *views: Tensor) -> tuple[Tensor, ...]:
         """One pass, so that the views share BatchNorm's statistics."""

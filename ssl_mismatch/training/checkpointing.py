@@ -17,7 +17,7 @@ from lightning.pytorch.plugins.io import CheckpointIO
 
 from ssl_mismatch.callbacks.state import optimizer_stepped
 from ssl_mismatch.checkpoints import read_checkpoint
-from ssl_mismatch.distributed import gather
+from ssl_mismatch.devices import gather
 from ssl_mismatch.files import replacing
 from ssl_mismatch.messages import TrainingError, say
 

@@ -4,6 +4,7 @@ import json
 import platform
 import secrets
 import time
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import yaml
 from lightning.pytorch.loggers import WandbLogger
 
 from ssl_mismatch import __version__
-from ssl_mismatch.checkpoints import plain
+from ssl_mismatch.checkpoints import plain, read_checkpoint
 from ssl_mismatch.files import write_json, write_text
 from ssl_mismatch.messages import InputError, say
 from ssl_mismatch.methods.base import Method
@@ -50,7 +51,7 @@ class RunFolder(L.Callback):
         self.test_follows = False
         self.floor_accuracy: float | None = None
         self.wandb: WandbLogger | None = None
-        self._claimed = False
+        self.claimed = False
 
     def location(self) -> Path:
         return self.path
@@ -68,26 +69,31 @@ class RunFolder(L.Callback):
     def on_fit_start(self, trainer: L.Trainer, pl_module: Any) -> None:
         if trainer.ckpt_path and not self.chosen_by_user:
             self.path = folder_of(trainer.ckpt_path) or self.path
-        if trainer.strategy.broadcast(trainer.is_global_zero and self._holds_another_run(bool(trainer.ckpt_path))):
+        objection = self._objection(trainer.ckpt_path, pl_module.steps_done) if trainer.is_global_zero else None
+        if objection := trainer.strategy.broadcast(objection):
             raise InputError(
-                f"{self.path} already holds a run, which is left as it is. Choose another "
+                f"{self.path} already holds {objection}, which is left as it is. Choose another "
                 f"--trainer.default_root_dir, or resume that run with --ckpt_path {self.path / LAST_CHECKPOINT}."
             )
+        finished = pl_module.steps_done == trainer.max_steps and (self.path / "summary.json").exists()
+        if trainer.strategy.broadcast(finished):
+            say(f"The run in {self.path} has finished already, and is left as it is.")
+            return
         if trainer.is_global_zero:
             self._describe_run(trainer, pl_module)
-        if not self._claimed:
+        if not self.claimed:
             trainer.loggers.append(MetricsFile(self.path / "metrics.csv", pl_module.steps_done))
             if self.track and trainer.is_global_zero:
                 config = self.config or {"model": plain(pl_module.hparams), "data": pl_module.data.settings}
                 config = {"method": type(pl_module).__name__, **config}
                 self.wandb = start_wandb(self.path, self.run_id, config)
                 trainer.loggers.extend([self.wandb] if self.wandb else [])
-        self._claimed = True
+        self.claimed = True
 
     def on_fit_end(self, trainer: L.Trainer, pl_module: Any) -> None:
         split = pl_module.data.split
         test_follows = self.test_follows and len(split.test) + len(split.pool) > 0
-        if trainer.is_global_zero and not test_follows and not (self.path / "summary.json").exists():
+        if self.claimed and trainer.is_global_zero and not test_follows:
             self._write_result(pl_module)
 
     def on_train_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
@@ -100,7 +106,7 @@ class RunFolder(L.Callback):
             say("\n".join(in_words(pl_module, "val")))
 
     def on_test_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if not self._claimed:
+        if not self.claimed:
             say("\n".join(in_words(pl_module, "test")))
         elif trainer.is_global_zero:
             self._write_result(pl_module)
@@ -109,14 +115,19 @@ class RunFolder(L.Callback):
         if self.wandb is not None:
             finish_wandb(self.wandb)
 
-    def _holds_another_run(self, resuming: bool) -> bool:
-        record = self.path / "run.json"
+    def _objection(self, checkpoint: Any, step: int) -> str | None:
+        """What training in this folder would overwrite."""
+        record, last = self.path / "run.json", self.path / LAST_CHECKPOINT
         if not record.is_file():
-            return any((self.path / name).exists() for name in RUN_FILES)
-        if resuming:
-            return json.loads(record.read_text())["id"] != self.run_id
-        # A run that died before its first checkpoint left nothing to lose.
-        return (self.path / LAST_CHECKPOINT).exists() or (self.path / "summary.json").exists()
+            return "a run" if any((self.path / name).exists() for name in RUN_FILES) else None
+        if not checkpoint:  # a run that died before its first checkpoint left nothing to lose
+            return "a run" if last.exists() or (self.path / "summary.json").exists() else None
+        if json.loads(record.read_text())["id"] != self.run_id:
+            return "a run"
+        with suppress(InputError):  # a damaged last.ckpt is the reason to resume from a copy
+            if last.exists() and not last.samefile(checkpoint) and read_checkpoint(last)["global_step"] > step:
+                return "a later step of this run"
+        return None
 
     def _describe_run(self, trainer: L.Trainer, model: Method) -> None:
         assert model.info is not None

@@ -31,6 +31,7 @@ def audit(
     backbone: str | nn.Module = DEFAULT_PRETRAINED,
     pretrained: bool | str = True,
     input_size: int | None = None,
+    wandb: bool = True,
 ) -> dict[str, Any]:
     """Count the labeled classes in the pool, group its unknown images, and propose which to label next.
 
@@ -41,6 +42,7 @@ def audit(
         backbone: A pretrained timm model, or your own module with a pretrained_cfg.
         pretrained: True for the hub's weights, or a weights file.
         input_size: The side in pixels at which the backbone sees images. Half the side is four times as fast.
+        wandb: Send the report's figures and thumbnails to W&B, where that is set up.
     """
     output = Path(output).expanduser()
     _check_output(output)
@@ -62,7 +64,7 @@ def audit(
     _write_files(output, result, findings, split)
     page = audit_page(result, split, findings.unknown_score.numpy(), findings.groups, findings.proposals)
     page.write(output / "report.html")
-    if tracker := start_wandb(output, secrets.token_hex(6), {"audit": result}):
+    if wandb and (tracker := start_wandb(output, secrets.token_hex(6), {"audit": result})):
         page.send_to(tracker.experiment)
         finish_wandb(tracker)
     say("\n".join([*page.answer, f"See {output / 'report.html'}"]))

@@ -21,7 +21,7 @@ def is_cheap(model: Method) -> bool:
         return False
     labeled, pool = model.data.batch_size, model.data.pool_batch_size
     seconds = (model.step_log.seconds_per_step or math.inf) * model.steps_done * labeled / (labeled + 1.5 * pool)
-    return seconds <= CHEAP_SECONDS or (model.network.frozen and model.network.pretrained)
+    return seconds <= CHEAP_SECONDS or model.network.cacheable
 
 
 def floor_accuracy(model: Method) -> float:

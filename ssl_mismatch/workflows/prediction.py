@@ -1,21 +1,27 @@
 """Classify files from a checkpoint alone."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from ssl_mismatch.data.cache import decode_chunks, progress_bar
-from ssl_mismatch.data.decoding import UnreadableImage
+from ssl_mismatch.data.cache import Embedder, decode_chunks, progress_bar
+from ssl_mismatch.data.decoding import Framing, UnreadableImage
 from ssl_mismatch.data.folders import list_unlabeled
+from ssl_mismatch.data.images import NO_LABEL, FileListing
 from ssl_mismatch.data.split import describe_skipped
 from ssl_mismatch.messages import listed, require, say
+from ssl_mismatch.networks.embedding import make_embedder
+from ssl_mismatch.networks.network import AUTOCAST_DTYPES
 from ssl_mismatch.reporting.tables import check_replaceable, write_table
-from ssl_mismatch.training.hardware import best_device
+from ssl_mismatch.training.hardware import best_device, fastest_precision
 from ssl_mismatch.workflows.loading import load_model
+
+EMBEDDINGS_AT_ONCE = 2048
 
 
 class Answer(NamedTuple):
@@ -30,7 +36,8 @@ def predict(
     ckpt_path: str | Path,
     images: str | Path,
     output: str | Path | None = None,
-    precision: Literal["32-true", "bf16-mixed"] = "32-true",
+    precision: Literal["auto", "32-true", "bf16-mixed"] = "auto",
+    cache: bool = True,
     model: str | None = None,
     backbone: str | nn.Module | None = None,
 ) -> list[Answer]:
@@ -39,44 +46,65 @@ def predict(
     Args:
         ckpt_path: A run's checkpoints/last.ckpt.
         images: An image, or a folder that is searched to any depth.
-        output: The CSV file to write.
-        precision: float32 gives the exported model's answers. bf16 is faster where the hardware has it.
+        output: The CSV file to write. For a folder, the command picks a free name by default.
+        precision: With 'auto', a pretrained backbone uses bf16 where the hardware has it. The export uses 32-true.
+        cache: Share a frozen backbone's embeddings with fit and audit.
         model: The class path of your own method, if the checkpoint is of one.
         backbone: Your own backbone, if the checkpoint uses one.
     """
     if output is not None:
         check_replaceable(Path(output), Answer._fields)
-    paths = [file.path for file in list_unlabeled(Path(images).expanduser()).files]
-    require(bool(paths), f"{images} holds no files.")
+    listing = list_unlabeled(Path(images).expanduser())
+    require(len(listing) > 0, f"{images} holds no files.")
     method = load_model(ckpt_path, model, backbone).to(best_device())
     assert method.info is not None
-    calibration, remaining = method.evaluation.calibration, iter(paths)
-    answers: list[Answer] = []
+    network, calibration = method.ema.network, method.evaluation.calibration
+    dtype = AUTOCAST_DTYPES.get(fastest_precision() if precision == "auto" and network.pretrained else precision)
     skipped: dict[str, str] = {}
-    dtype = torch.bfloat16 if precision == "bf16-mixed" else None
-    with (
-        torch.inference_mode(),
-        method.ema.network.encoder_precision(dtype),
-        progress_bar("Predicting", len(paths)) as bar,
-    ):
-        for chunk in decode_chunks(paths, method.info.framing):
-            decoded = {str(path): image for image, path in zip(chunk, remaining, strict=False)}
-            skipped |= {path: str(image) for path, image in decoded.items() if isinstance(image, UnreadableImage)}
-            readable = {path: image for path, image in decoded.items() if isinstance(image, np.ndarray)}
-            if readable:
-                logits, scores = method.predict(torch.from_numpy(np.stack(list(readable.values()))).to(method.device))
-                confidences, labels = logits.softmax(1).max(1)
-                columns = zip(readable, labels.tolist(), confidences.tolist(), scores.tolist(), strict=True)
-                answers += [
-                    Answer(path, method.info.class_names[label], confidence, score, score > calibration.threshold)
-                    for path, label, confidence, score in columns
-                ]
-            bar.update(len(chunk))
+    if cache and network.cacheable:
+        batches = _embedded(listing, method.info.framing, make_embedder(network, method.device, dtype), skipped)
+    else:
+        batches = _decoded(listing, method.info.framing, skipped)
+
+    answers: list[Answer] = []
+    for paths, batch in batches:
+        with torch.inference_mode(), network.encoder_precision(dtype):
+            logits, scores = method.predict(batch.to(method.device))
+        confidences, labels = logits.softmax(1).max(1)
+        rows = zip(paths, labels.tolist(), confidences.tolist(), scores.tolist(), strict=True)
+        answers += [
+            Answer(path, method.info.class_names[label], confidence, score, score > calibration.threshold)
+            for path, label, confidence, score in rows
+        ]
     require(bool(answers), "\n".join([f"No image of {images} could be read.", *describe_skipped(skipped)]))
+    lines = [*describe_skipped(skipped), _in_words(answers), calibration.describe()]
     if output is not None:
         write_table(Path(output), Answer._fields, (answer._replace(path=_as_path(answer.path)) for answer in answers))
-    say("\n".join([*describe_skipped(skipped), _in_words(answers), calibration.describe()]))
+        lines.append(f"Wrote {output}")
+    say("\n".join(lines))
     return answers
+
+
+def _decoded(listing: FileListing, framing: Framing, skipped: dict[str, str]) -> Iterator[tuple[list[str], Tensor]]:
+    paths = [file.path for file in listing.files]
+    names = map(str, paths)
+    with progress_bar("Predicting", len(paths)) as bar:
+        for chunk in decode_chunks(paths, framing):
+            decoded = {name: image for image, name in zip(chunk, names, strict=False)}
+            skipped |= {name: str(image) for name, image in decoded.items() if isinstance(image, UnreadableImage)}
+            if readable := {name: image for name, image in decoded.items() if isinstance(image, np.ndarray)}:
+                yield list(readable), torch.from_numpy(np.stack(list(readable.values())))
+            bar.update(len(chunk))
+
+
+def _embedded(
+    listing: FileListing, framing: Framing, embedder: Embedder, skipped: dict[str, str]
+) -> Iterator[tuple[list[str], Tensor]]:
+    images = listing.load(np.arange(len(listing)), np.full(len(listing), NO_LABEL), framing, embedder)
+    skipped |= images.skipped
+    for start in range(0, len(images), EMBEDDINGS_AT_ONCE):
+        indices = np.arange(start, min(len(images), start + EMBEDDINGS_AT_ONCE))
+        yield [images.name(index) for index in indices.tolist()], images.take(indices)
 
 
 def _in_words(answers: list[Answer]) -> str:

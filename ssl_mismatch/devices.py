@@ -1,8 +1,13 @@
-"""Collectives that do nothing in a single process."""
+"""Moving tensors to a device and between ranks. The collectives do nothing in a single process."""
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy from the host without waiting, except to Apple GPUs, where that can corrupt the copy."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def gather(rows: Tensor) -> Tensor:
