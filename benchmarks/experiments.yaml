@@ -18,7 +18,7 @@ mnist:
 mnist_case1:
   data: mnist
   flags: --config mnist_case1.yaml
-  seeds: [0, 1, 2]
+  seeds: [0, 1]
   rows:
     FlexMatch: --model FlexMatch
     CHMatch: --model CHMatch
@@ -29,12 +29,11 @@ mnist_float32:
   flags: --config mnist_case1.yaml --trainer.precision 32-true
   seeds: [0, 1, 2, 3, 4]
   rows:
-    Supervised: --model Supervised
     FixMatch, Case 1: --model FixMatch
 
 ccpl_case1:
   data: mnist
-  flags: --config mnist_case1.yaml
+  flags: --config mnist_case1.yaml --model.lr 0.03 --model.weight_decay 0.0005
   seeds: [101, 102]
   rows:
     defaults: ""
@@ -44,7 +43,7 @@ ccpl_case1:
 
 ccpl_case4:
   data: mnist
-  flags: --config mnist_case4.yaml
+  flags: --config mnist_case4.yaml --model.lr 0.03 --model.weight_decay 0.0005
   seeds: [101, 102]
   rows:
     defaults: ""
@@ -53,7 +52,7 @@ ccpl_case4:
 
 ccpl_no_warmup:
   data: mnist
-  flags: --config mnist_case4.yaml
+  flags: --config mnist_case4.yaml --model.lr 0.03 --model.weight_decay 0.0005
   seeds: [100, 101, 102]
   rows:
     Supervised: --model Supervised
@@ -83,7 +82,7 @@ cifar100_subset:
   flags: >-
     --config cifar100_2500.yaml --data.classes [flowers,fruit_and_vegetables,large_carnivores,vehicles_1]
     --model.backbone small_cnn --data.batch_size 32 --data.unlabeled_ratio 2 --trainer.max_steps 1500
-  seeds: [0, 1, 2]
+  seeds: [0, 1]
   rows:
     Supervised: --model Supervised
     FixMatch: --model FixMatch
@@ -93,3 +92,21 @@ cifar100_subset:
     CHMatch, no graph matching: --model.graph_matching false
     CHMatch, fixed threshold: --model.fixed_threshold 0.95
     CHMatch, fixed K: --model.growth constant
+
+mnist_recipe:
+  data: mnist
+  flags: --config mnist_case1.yaml --model Supervised --trainer.val_check_interval 5000 --data.pool_per_class 100
+  seeds: [101, 102, 100]
+  rows:
+    lr 0.1: --model.lr 0.1 --model.weight_decay 0.0005 --trainer.max_steps 1500
+    lr 0.1, decay 0.002: --model.lr 0.1 --model.weight_decay 0.002 --trainer.max_steps 1500
+    lr 0.1, mostly strong: --model.lr 0.1 --model.weight_decay 0.0005 --trainer.max_steps 1500 --model.labeled_strong_share 0.8
+    lr 0.1, 2,500 steps: --model.lr 0.1 --model.weight_decay 0.0005 --trainer.max_steps 2500
+
+mnist_recipe_pool:
+  data: mnist
+  flags: --config mnist_case1.yaml --trainer.val_check_interval 5000 --model.lr 0.1 --model.weight_decay 0.002
+  seeds: [101, 102]
+  rows:
+    32 + 64, 1,500 steps: --data.unlabeled_ratio 2 --trainer.max_steps 1500
+    32 + 32, 2,400 steps: --data.unlabeled_ratio 1 --trainer.max_steps 2400
