@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import METHODS, toy_data, toy_images, train
 from PIL import Image
 
-from helpers import METHODS, toy_data, toy_images, train
 from ssl_mismatch import Method, export, methods
 from ssl_mismatch.checkpoints import argument_names
 

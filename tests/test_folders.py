@@ -125,7 +125,7 @@ def test_a_share_of_the_labels_can_be_held_out():
     [
         "path,label\nred/0.png,red\nred/1.png,red\ngreen/0.png,green\n",
         "\ufeffMine\r\n\r\nid;Class;File Name\r\n1;green;green\\0.png\r\n;;\r\n2; red ;red/0.png\r\n3;red;red/1.png",
-        'image\tlabel\tnote\nred/0.png\tred\t"a, b"\nred/1.png\tred.\ngreen/0.png\tgreen\nred/0.png\tred\nred/2.png\t\n',
+        'image\tlabel\tnote\nred/0.png\tred\t"a,b"\nred/1.png\tred.\ngreen/0.png\tgreen\nred/0.png\tred\nred/2.png\t\n',
     ],
 )
 def test_a_csv_file_gives_what_the_folders_give(text):
