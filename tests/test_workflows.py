@@ -65,6 +65,7 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_whole_job(folders, pretrained, monkeypatch, capsys):
     Path("pool/notes.txt").write_text("not an image")
     options = [f"--{key}={value}" for key, value in pretrained.items()]
@@ -194,6 +195,7 @@ def test_a_frozen_run_resumes_and_tests_without_its_weights_file(folders, pretra
     assert len(list(Path("cache/images").iterdir())) == 1
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_without_validation_the_threshold_is_called_uncalibrated(folders, capsys):
     flags = ["--model.backbone=small_cnn", "--data.image_size=16", "--trainer.max_steps=20"]
     assert (

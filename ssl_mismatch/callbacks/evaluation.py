@@ -38,12 +38,15 @@ class Evaluation(L.Callback):
     def on_fit_start(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self.results = {}
 
+    def on_train_batch_start(self, trainer: L.Trainer, *_: Any) -> None:
+        trainer.callback_metrics.pop("step", None)  # or a ModelCheckpoint would name its files by the last validation
+
     def on_train_batch_end(self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         last_step = optimizer_stepped(trainer, batch_idx) and trainer.global_step == total_steps(trainer)
         if not (last_step or trainer.should_stop):
             return
         trainer.should_stop = True  # makes Lightning validate the final weights, whatever its interval
-        if not (trainer.enable_validation and len(module.data.split.validation)) and not module.network.frozen:
+        if not trainer.enable_validation and not module.network.frozen:
             scores = module.map_images(module.data.split.labeled, lambda images: module.predict(images).unknown_score)
             self.calibrate(scores, "uncalibrated")
 

@@ -118,7 +118,8 @@ class Command(LightningCLI):
             if self.config.floor and folder.claimed and is_cheap(self.model):
                 say("Training the floor, the same network without the pool, for comparison.")
                 folder.floor_accuracy = floor_accuracy(self.model)
-            self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
+            if len(self.datamodule.test_dataloader()):
+                self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
         finally:
             folder.close()
 
@@ -131,7 +132,7 @@ class Command(LightningCLI):
 
     def _config_to_save(self) -> dict[str, Any]:
         """Whole, and valid from any folder. It names no run folder, so running it again makes a new one."""
-        config = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         del config["ckpt_path"], config["trainer"]["default_root_dir"]
         config["trainer"] = {key: value for key, value in config["trainer"].items() if value is not None}
         config["model"]["class_path"] = class_name(type(self.model))

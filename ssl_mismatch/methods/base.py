@@ -26,7 +26,7 @@ from ssl_mismatch.methods.optimizer import clip_pretrained_gradients, sgd_with_c
 from ssl_mismatch.networks.backbones import build_backbone
 from ssl_mismatch.networks.embedding import make_embedder
 from ssl_mismatch.networks.heads import NearestLabeled
-from ssl_mismatch.networks.network import AUTOCAST_DTYPES, Network
+from ssl_mismatch.networks.network import AUTOCAST_DTYPES, Network, evaluating
 
 
 class Batch(NamedTuple):
@@ -172,6 +172,8 @@ class Method(L.LightningModule):
             self.data.num_classes == self.num_classes,
             f"The model has {self.num_classes} classes, but the data has {self.data.num_classes}.",
         )
+        if stage == "fit" and not len(self.data.split.validation):
+            trainer.limit_val_batches = 0  # Lightning warns of an empty loader
         if stage == "fit" and self.data.info != self.info:
             require(
                 self.data.info.pool_size > 0 or not self.pool_views,
@@ -193,7 +195,8 @@ class Method(L.LightningModule):
 
     def on_fit_start(self) -> None:
         if self.network.frozen:
-            self.nearest_labeled.keep(self.map_images(self.data.split.labeled, self.ema.network.eval().embed))
+            with evaluating(self.network.encoder):
+                self.nearest_labeled.keep(self.map_images(self.data.split.labeled, self.network.embed))
             self.evaluation.calibrate(self.nearest_labeled.leave_one_out(), "cross-fitting")
 
     def on_train_start(self) -> None:

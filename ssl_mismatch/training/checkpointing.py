@@ -112,4 +112,4 @@ class Checkpointer(Checkpoint):
 def _validation_follows(trainer: L.Trainer) -> bool:
     batches = trainer.global_step * trainer.accumulate_grad_batches
     due = trainer.should_stop or batches % (trainer.val_check_batch or 1) == 0
-    return due and trainer.enable_validation and sum(trainer.num_val_batches) > 0
+    return due and trainer.enable_validation
