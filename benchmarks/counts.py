@@ -18,7 +18,7 @@ from own_images import embedded, true_classes
 from ssl_mismatch.workflows.counting import Affinity, count_classes
 from ssl_mismatch.workflows.findings import verdict
 
-TRIALS = 60
+TRIALS = 50
 
 
 def trial(features, labels, shared, per_class, seed):

@@ -16,7 +16,7 @@ def make_embedder(network: Network, device: torch.device, dtype: torch.dtype | N
 
     def embed(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         # Moved outside inference mode, whose tensors could not be trained afterwards.
-        with torch.inference_mode(False), evaluating(network.to(device)), network.encoder_precision(dtype):
+        with torch.inference_mode(False), evaluating(network.to(device).encoder), network.encoder_precision(dtype):
             return network.embed(torch.from_numpy(pixels).to(device)).cpu().numpy()
 
     return Embedder(identity.hexdigest(), network.width, embed)

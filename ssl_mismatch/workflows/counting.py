@@ -20,6 +20,7 @@ FEWEST_LABELS = 5
 NEIGHBORS = 5
 CORE_SHARE = 0.65  # a larger core is counted more precisely, but lets more strangers in
 INDEPENDENCE = 0.7  # labeled images are scored against one another, so they count as fewer
+WITNESSES_PER_CLASS = 20  # more images of the same few classes say no more about unknown ones
 DRAWS = 4000
 CHUNK = 2048
 
@@ -84,8 +85,9 @@ def count_classes(labeled: Tensor, labels: Tensor, pool: Tensor) -> Counts:
         # The share above an order statistic follows a beta law.
         share = random.beta(INDEPENDENCE * inside, INDEPENDENCE * (total + 1 - inside), DRAWS)
         # Other labeled classes show how often a stranger might lie in the core.
-        strangers = int((labeled[others, label] >= edge).sum())
-        stranger_rate = random.beta(strangers + 0.5, int(others.sum()) - strangers + 0.5, DRAWS)
+        witnesses = min(int(others.sum()), WITNESSES_PER_CLASS * (labeled.shape[1] - 1))
+        strangers = witnesses * (labeled[others, label] >= edge).double().mean().item()
+        stranger_rate = random.beta(strangers + 0.5, witnesses - strangers + 0.5, DRAWS)
         count = random.gamma(in_core + 1, size=DRAWS)
         own_count = (count - 1 - stranger_rate * size) / np.maximum(share - stranger_rate, 1e-9)
         lows.append(np.minimum(own_count, (count - 1) / share).clip(0, size))
