@@ -3,7 +3,7 @@
     python benchmarks/faults.py
 
 Runs are forked after the imports, so that every kill falls within the work. They save every other step, so
-that many kills fall within a write.
+that some kills fall within a write.
 """
 
 import multiprocessing
