@@ -44,7 +44,8 @@ def measure(arguments, cache):
 rows = []
 for size in (20_000, 200_000):
     here = work / str(size)
-    write_pool(here / "pool", size)
+    if not (here / "pool").exists():
+        write_pool(here / "pool", size)
     paths = {"labeled": folders / "labeled", "unlabeled": here / "pool"}
     fit = ["fit", "--config=folders.yaml", *(f"--data.{key}={path}" for key, path in paths.items())]
     pixels = ["--model=FixMatch", "--model.backbone=small_cnn", "--data.image_size=32", "--trainer.max_steps=100"]

@@ -23,13 +23,18 @@ class Result:
     collapsed_to: str | None
 
 
+def _three_lists() -> tuple[list[float], ...]:
+    return [], [], []
+
+
 class Evaluation(L.Callback):
     def __init__(self, known_share: float) -> None:
         require(0 < known_share <= 1, f"known_share must be above 0 and at most 1, not {known_share}.")
         self.calibration = Calibration(known_share=known_share)
         self.known_share = known_share
         self.results: dict[str, Result] = {}  # the latest "val" and "test"
-        self._batches: dict[str, list[tuple[Tensor, ...]]] = defaultdict(list)
+        # Not tensors: a small one kept from each batch would pin that batch's freed memory in the heap.
+        self._columns: dict[str, tuple[list[float], ...]] = defaultdict(_three_lists)
 
     def calibrate(self, known_scores: Tensor, source: Any) -> None:
         threshold = keeping(known_scores, self.known_share)
@@ -59,13 +64,15 @@ class Evaluation(L.Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        self._batches[batch.part].append((batch.indices, outputs["logits"].argmax(1), outputs["unknown_score"]))
+        values = batch.indices, outputs["logits"].argmax(1), outputs["unknown_score"]
+        for column, value in zip(self._columns[batch.part], values, strict=True):
+            column.extend(value.tolist())
 
     def on_test_batch_end(self, *arguments: Any, **keywords: Any) -> None:
         self.on_validation_batch_end(*arguments, **keywords)
 
     def on_validation_epoch_end(self, trainer: L.Trainer, module: Any) -> None:
-        parts = self._collect(module.data.validation_parts())
+        parts = self._collect(module.data.validation_parts(), module.device)
         if trainer.sanity_checking:
             return
         if trainer.state.fn == "fit" and not module.network.frozen:
@@ -75,16 +82,16 @@ class Evaluation(L.Callback):
         self._report("val", module, parts)
 
     def on_test_epoch_end(self, trainer: L.Trainer, module: Any) -> None:
-        self._report("test", module, self._collect(module.data.test_parts()))
+        self._report("test", module, self._collect(module.data.test_parts(), module.device))
 
-    def _collect(self, sets: Mapping[str, ImageSet]) -> dict[str, Judged]:
+    def _collect(self, sets: Mapping[str, ImageSet], device: torch.device) -> dict[str, Judged]:
         parts = {}
-        for part, batches in self._batches.items():
-            indices, predicted, scores = (gather(torch.cat(column)).cpu() for column in zip(*batches, strict=True))
+        for part, columns in self._columns.items():
+            indices, predicted, scores = (gather(torch.tensor(column, device=device)).cpu() for column in columns)
             real = indices < len(sets[part])
             truth = torch.from_numpy(sets[part].labels[indices[real].numpy()])
             parts[part] = Judged(indices[real], predicted[real], scores[real], truth)
-        self._batches.clear()
+        self._columns.clear()
         return parts
 
     def _report(self, stage: str, module: Any, parts: dict[str, Judged]) -> None:
