@@ -1,7 +1,7 @@
 """Images before they are read (`Listing`) and after (`ImageSet`)."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -111,6 +111,11 @@ class ImageSet:
 
     def take(self, indices: Indices | slice) -> Tensor:
         return torch.from_numpy(np.asarray(self.store[self.rows[indices]]))
+
+    def chunks(self, size: int = 2048) -> Iterator[Self]:
+        """The set in order, a part at a time, so that a pass over it need not hold it all in memory."""
+        for start in range(0, len(self), size):
+            yield self.where(np.arange(start, min(len(self), start + size)))
 
     def name(self, index: int) -> str:
         return self.listing.name(self.positions[index])

@@ -91,8 +91,7 @@ class RunFolder(L.Callback):
         self.claimed = True
 
     def on_fit_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        split = pl_module.data.split
-        test_follows = self.test_follows and len(split.test) + len(split.pool) > 0
+        test_follows = self.test_follows and len(pl_module.data.test_dataloader()) > 0
         if self.claimed and trainer.is_global_zero and not test_follows:
             self._write_result(pl_module)
 

@@ -58,9 +58,7 @@ class Affinity:
 
 def pool_affinities(affinity: Affinity, pool: ImageSet) -> Tensor:
     """(pool, classes). The digests choose whom to leave out, so the order of the files does not matter."""
-    starts = range(0, len(pool), CHUNK)
-    parts = (slice(start, start + CHUNK) for start in starts)
-    return torch.cat([affinity.of(pool.take(part), torch.from_numpy(pool.digests[part])) for part in parts])
+    return torch.cat([affinity.of(part.take(slice(None)), torch.from_numpy(part.digests)) for part in pool.chunks()])
 
 
 def count_classes(labeled: Tensor, labels: Tensor, pool: Tensor) -> Counts:

@@ -12,7 +12,7 @@ from ssl_mismatch.data.images import ImageSet, Indices
 from ssl_mismatch.data.split import Split
 from ssl_mismatch.messages import require
 from ssl_mismatch.networks.heads import NearestLabeled
-from ssl_mismatch.workflows.counting import CHUNK, FEWEST_LABELS, Affinity, Counts, count_classes, pool_affinities
+from ssl_mismatch.workflows.counting import FEWEST_LABELS, Affinity, Counts, count_classes, pool_affinities
 
 KNOWN_SHARE = 0.95
 MOST_GROUPS = 12
@@ -49,7 +49,7 @@ def examine(split: Split) -> Findings:
 
     nearest = NearestLabeled(*features.shape)
     nearest.keep(features)
-    scores = torch.cat([nearest(pool.take(slice(start, start + CHUNK))) for start in range(0, len(pool), CHUNK)])
+    scores = torch.cat([nearest(part.take(slice(None))) for part in pool.chunks()])
     threshold = keeping(nearest.leave_one_out(), KNOWN_SHARE)
     groups = group_images(pool, (scores > threshold).nonzero().squeeze(1).numpy())
     proposals = _proposals(groups, to_classes, scores <= threshold, names, verdicts)
@@ -70,14 +70,14 @@ def group_images(pool: ImageSet, indices: Indices) -> list[Indices]:
         return []
     from sklearn.cluster import KMeans
 
-    def unit(chosen: Indices) -> Tensor:
-        return F.normalize(pool.take(chosen), dim=1)
+    def unit(images: ImageSet) -> Tensor:
+        return F.normalize(images.take(slice(None)), dim=1)
 
     by_content = indices[np.unique(pool.digests[indices], return_index=True)[1]]
-    sample = unit(by_content[:GROUPING_SAMPLE])
+    sample = unit(pool.where(by_content[:GROUPING_SAMPLE]))
     count = min(MOST_GROUPS, max(1, round((len(sample) / 4) ** 0.5)))
     centers = torch.from_numpy(KMeans(count, n_init=3, random_state=0).fit(sample.numpy()).cluster_centers_)
-    distances = torch.cat([torch.cdist(unit(indices[i : i + CHUNK]), centers) for i in range(0, len(indices), CHUNK)])
+    distances = torch.cat([torch.cdist(unit(part), centers) for part in pool.where(indices).chunks()])
     distance, group = (column.numpy() for column in distances.min(1))
     order = np.argsort(distance, kind="stable")
     groups = [indices[order[group[order] == number]] for number in np.unique(group)]

@@ -21,8 +21,6 @@ from ssl_mismatch.reporting.tables import check_replaceable, write_table
 from ssl_mismatch.training.hardware import best_device, fastest_precision
 from ssl_mismatch.workflows.loading import load_model
 
-EMBEDDINGS_AT_ONCE = 2048
-
 
 class Answer(NamedTuple):
     path: str
@@ -102,9 +100,8 @@ def _embedded(
 ) -> Iterator[tuple[list[str], Tensor]]:
     images = listing.load(np.arange(len(listing)), np.full(len(listing), NO_LABEL), framing, embedder)
     skipped |= images.skipped
-    for start in range(0, len(images), EMBEDDINGS_AT_ONCE):
-        indices = np.arange(start, min(len(images), start + EMBEDDINGS_AT_ONCE))
-        yield [images.name(index) for index in indices.tolist()], images.take(indices)
+    for part in images.chunks():
+        yield [part.name(index) for index in range(len(part))], part.take(slice(None))
 
 
 def _in_words(answers: list[Answer]) -> str:
