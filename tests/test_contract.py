@@ -181,7 +181,7 @@ class OneDevice(TorchDispatchMode):
 def test_a_step_has_no_stray_cpu_tensor_and_reads_nothing_back(method, toy):
     """Meta tensors have no values, so a read or a shape that depends on the data raises."""
     data = toy_data(toy)
-    model, _ = train(method, data, 3, model_arguments={"filter_interval": 99} if method == "OpenMatch" else {})
+    model, _ = train(method, data, 3)
     model.to("meta")
     *tensors, seed = next(iter(data.train_dataloader()))
     with OneDevice():

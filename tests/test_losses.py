@@ -1,53 +1,16 @@
-"""Each method's terms against slow loops written from its paper's equations."""
+"""The core methods' terms against slow loops written from their papers' equations."""
 
-import copy
 from math import exp, log
 
 import pytest
 import torch
 from helpers import toy_data, train
+from reference import apply, argmax, cross_entropy, dot, mean, one_step, softmax
 
+from ssl_mismatch.losses.consistency import binary_entropy, divergence, entropy, squared_error
 from ssl_mismatch.losses.one_vs_all import one_vs_all_entropy, one_vs_all_loss, soft_consistency_loss
 from ssl_mismatch.losses.prototype import private_suppression_loss, supervised_prototype_loss
 from ssl_mismatch.losses.pseudo_label import weighted_cross_entropy
-
-
-def mean(values):
-    values = list(values)
-    return sum(values) / len(values)
-
-
-def dot(a, b):
-    return sum(x * y for x, y in zip(a, b, strict=True))
-
-
-def softmax(row):
-    return [exp(value) / sum(exp(other) for other in row) for value in row]
-
-
-def argmax(row):
-    return row.index(max(row))
-
-
-def cross_entropy(logits, labels, weights=None):
-    weights = weights or [1] * len(logits)
-    return mean(-w * log(softmax(row)[label]) for row, label, w in zip(logits, labels, weights, strict=True))
-
-
-def apply(head, features):
-    return head(features).tolist()
-
-
-def one_step(method, toy, **arguments):
-    """A model some way into training, a copy of it from before its next step, and that step's batch and terms."""
-    data = toy_data(toy, unlabeled_ratio=2)
-    model, _ = train(method, data, 12, model_arguments=arguments)
-    model.eval()  # so that it does not matter which views share a pass
-    before = copy.deepcopy(dict(model.named_children()))
-    batch = model.make_views(next(iter(data.train_dataloader())))
-    terms = {name: term.item() for name, term in model.losses(batch).items()}
-    features = [model.network.embed(view) for view in (batch.labeled, *batch.pool)]
-    return model, before, batch, features, terms
 
 
 def test_supervised(toy):
@@ -171,12 +134,12 @@ def test_openmatch_trains_on_the_inliers_of_its_averaged_network(toy):
     with torch.no_grad():  # nothing is inside the class blue
         model.ema.network.heads["one_vs_all"].weight[[2, 5]] *= -1
     raw = next(iter(data.train_dataloader()))
+    model.before_step()
     batch = model.make_views(raw)
     inliers = model.predict(data.split.pool.take(slice(None))).unknown_score <= 0.5
     assert torch.equal(model.inliers.kept, inliers)
     assert inliers[batch.pool_indices].all() and not inliers.all()
 
-    model.filter_start = 2
     model.inliers.update(torch.zeros_like(inliers))
     assert model.losses(model.make_views(raw))["unlabeled"] == 0
 
@@ -192,6 +155,9 @@ def test_openmatch_trains_on_the_inliers_of_its_averaged_network(toy):
         lambda logits, labels: one_vs_all_loss(logits.view(4, 2, 3).log_softmax(1), labels),
         lambda logits, labels: one_vs_all_entropy(logits.view(4, 2, 3).log_softmax(1)),
         lambda logits, labels: soft_consistency_loss(*logits.view(4, 2, 3).log_softmax(1).chunk(2)),
+        lambda logits, labels: divergence(logits, logits[labels]).mean(),
+        lambda logits, labels: squared_error(logits, logits[labels]).mean(),
+        lambda logits, labels: entropy(logits).mean() + binary_entropy(logits[0]).mean(),
     ],
 )
 def test_half_precision_at_logits_of_100(loss, dtype):

@@ -25,6 +25,12 @@ def _uniform(count: int, low: float, high: float) -> Tensor:
     return torch.empty(count).uniform_(low, high)
 
 
+def mixing_shares(count: int, alpha: float) -> Tensor:
+    """MixUp's shares, from 0.5 to 1, so that a blend stays nearer to its own image than to the partner."""
+    shares = torch.distributions.Beta(alpha, alpha, validate_args=False).sample((count,))
+    return torch.maximum(shares, 1 - shares)
+
+
 @dataclass(frozen=True)
 class Views:
     """Square uint8 images in, new ones out. Draws come from PyTorch's default CPU generator."""

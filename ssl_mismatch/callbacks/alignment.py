@@ -1,4 +1,5 @@
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_mismatch.callbacks.state import StateCallback, push
@@ -19,6 +20,7 @@ class DistributionAlignment(StateCallback):
     def update(self, probabilities: Tensor) -> None:
         push(self.batch_means, self.pushed, gather(probabilities).mean(0, keepdim=True))
 
-    def align(self, probabilities: Tensor) -> Tensor:
-        aligned = probabilities / self.batch_means.sum(0).clamp(min=1e-12)
-        return aligned / aligned.sum(1, keepdim=True)
+    def forward(self, probabilities: Tensor) -> Tensor:
+        """Update, and then align."""
+        self.update(probabilities)
+        return F.normalize(probabilities / self.batch_means.sum(0).clamp(min=1e-12), p=1)

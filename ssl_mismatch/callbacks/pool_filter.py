@@ -1,13 +1,19 @@
+"""A chosen part of the pool, as a second stream of images."""
+
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ssl_mismatch.callbacks.state import StateCallback
+from ssl_mismatch.data.images import ImageSet
+from ssl_mismatch.devices import send
+
+OTSU_BINS = 256
 
 
 class PoolFilter(StateCallback):
-    """The pool images that a method takes to be of known classes, as a second stream to draw from."""
+    """The pool images that a method has picked out, such as those it takes to be of known classes."""
 
     kept: Tensor
 
@@ -26,8 +32,20 @@ class PoolFilter(StateCallback):
     def on_train_start(self, *_: Any) -> None:
         self.update(self.kept)  # a checkpoint restores the buffer alone
 
-    def draw(self, count: int) -> Tensor:
-        """Pool indices, with replacement. While none is kept they are arbitrary, and `kept` says so."""
-        if not len(self._members):
-            return torch.randint(len(self.kept), (count,))
-        return self._members[torch.randint(len(self._members), (count,))]
+    def draw(self, pool: ImageSet, count: int) -> tuple[Tensor, Tensor]:
+        """Images and their indices, with replacement. While none is kept they are arbitrary, and `kept` says so."""
+        indices = torch.randint(len(self._members) or len(pool), (count,))
+        indices = self._members[indices] if len(self._members) else indices
+        return send(pool.take(indices.numpy()), self.kept.device), send(indices, self.kept.device)
+
+
+def otsu_threshold(scores: Tensor) -> float:
+    """The cut with the largest variance between the two groups. If the scores are all equal, it is that score."""
+    scores = scores.cpu().double()
+    if not scores.min() < scores.max():
+        return scores.min().item()
+    counts, edges = torch.histogram(scores, OTSU_BINS)
+    sizes, sums = counts.cumsum(0), (counts * (edges[:-1] + edges[1:]) / 2).cumsum(0)
+    low, high = sizes[:-1], sizes[-1] - sizes[:-1]
+    variance = low * high * (sums[:-1] / low - (sums[-1] - sums[:-1]) / high) ** 2
+    return edges[variance.argmax() + 1].item()

@@ -50,13 +50,17 @@ class PrototypeQueueCallback(StateCallback):
         closeness = (queues * prototypes[:, None]).sum(2)  # not a matrix product, which autocast would round
         return QueueSummary(prototypes, ((closeness / self.temperature).exp() * filled).sum(1) / sizes)
 
+    def pick(self, classes: Tensor, places: Tensor) -> Tensor:
+        """An embedding of each class, at a place from 0 to below 1 in its queue. An empty queue gives 0."""
+        sizes = self.pushed.clamp(max=self.length)[classes]
+        return self.embeddings[classes * self.length + (places * sizes).long().minimum(sizes - 1).clamp(min=0)]
+
     def update(self, embeddings: Tensor, classes: Tensor, keep: Tensor | None = None) -> None:
         """Push every rank's embeddings onto their classes' queues, or only those that `keep` marks."""
         embeddings, classes = gather(embeddings).float(), gather(classes)
         keep = torch.ones_like(classes, dtype=torch.bool) if keep is None else gather(keep)
-        arrivals = ((classes[:, None] == torch.arange(self.num_classes, device=classes.device)) & keep[:, None]).cumsum(
-            0
-        )
+        of_class = classes[:, None] == torch.arange(self.num_classes, device=classes.device)
+        arrivals = (of_class & keep[:, None]).cumsum(0)
         place, totals = arrivals.gather(1, classes[:, None]).squeeze(1) - 1, arrivals[-1]
         keep = keep & (place >= totals[classes] - self.length)
         slots = classes * self.length + (self.pushed[classes] + place) % self.length

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from ssl_mismatch.callbacks.memories import RunningMean
 from ssl_mismatch.callbacks.state import StateCallback, push
 from ssl_mismatch.devices import gather
 from ssl_mismatch.messages import require
@@ -107,6 +108,22 @@ class CurriculumThreshold(ThresholdPolicy):
         rows = torch.where(confidence >= self.threshold, torch.arange(len(indices), device=indices.device), -1)
         latest = torch.full_like(self.assigned, -1).scatter_reduce(0, indices, rows, "amax")[indices]
         self.assigned[indices] = torch.where(latest >= 0, classes[latest], self.assigned[indices])
+
+
+class SelfAdaptiveThreshold(ThresholdPolicy):
+    """FreeMatch's rule: the mean confidence so far, scaled for each class by its mean probability."""
+
+    def __init__(self, num_classes: int, decay: float = 0.999) -> None:
+        super().__init__()
+        self.confidence = RunningMean(torch.tensor(1 / num_classes), decay)
+        self.probabilities = RunningMean(torch.full((num_classes,), 1 / num_classes), decay)
+
+    def thresholds(self, progress: Tensor) -> Tensor:
+        return self.confidence.value * self.probabilities.value / self.probabilities.value.max()
+
+    def update(self, probabilities: Tensor, indices: Tensor | None) -> None:
+        self.confidence.update(probabilities.amax(1).mean())
+        self.probabilities.update(probabilities.mean(0))
 
 
 class AdaptiveThresholdCallback(StateCallback):

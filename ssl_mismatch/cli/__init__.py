@@ -13,6 +13,7 @@ COMMANDS = {
     "fit": ("ssl_mismatch.cli.training:run", "train a method, test it, and write a run folder"),
     "validate": ("ssl_mismatch.cli.training:run", "score a checkpoint on its validation images"),
     "test": ("ssl_mismatch.cli.training:run", "score a checkpoint on its test images"),
+    "compare": ("ssl_mismatch.cli.compare_arguments:run", "train methods on the same splits, and tabulate them"),
     "audit": ("ssl_mismatch.cli.workflows:run", "find out what a pool holds, before any training"),
     "predict": ("ssl_mismatch.cli.workflows:run", "classify an image or a folder, and flag unknown images"),
     "export": ("ssl_mismatch.cli.workflows:run", "write a checkpoint as one ONNX file"),

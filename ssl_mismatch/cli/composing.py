@@ -42,7 +42,8 @@ TOP_LEVEL = (
 class Composed(NamedTuple):
     config: Config  # in LightningCLI's form
     flags: list[str]  # those left for LightningCLI
-    name: str
+    name: str  # for a new run folder
+    preset: str | None
     checkpoint: dict[str, Any] | None
 
 
@@ -84,8 +85,9 @@ def compose(command: str, arguments: list[str]) -> Composed:
     config["model"].pop("num_classes", None)
     for key, kind in kinds.items():
         config[key] = {"class_path": f"{kind.__module__}.{kind.__qualname__}", "init_args": config[key]}
-    preset = [Path(name).stem for name in chosen.config[:1] if Path(name).stem != "config"]
-    return Composed(config, flags, "-".join([*preset, kinds["model"].__name__]), checkpoint)
+    preset = Path(chosen.config[0]).name if chosen.config else None
+    stems = [Path(preset).stem] if preset and preset != "config.yaml" else []
+    return Composed(config, flags, "-".join([*stems, kinds["model"].__name__]), preset, checkpoint)
 
 
 def _config_of(
@@ -104,7 +106,7 @@ def _config_of(
     kind = find_method(str(method))
     arguments = arguments_for(kind, record["arguments"])
     if saving.needs_users_backbone(record):
-        given = any(_key(flag) == "model.backbone" for flag in flags)
+        given = any(key_of(flag) == "model.backbone" for flag in flags)
         require(given or "backbone" in asked, saving.untrusted_backbone(path, record))
         arguments["backbone"] = asked.get("backbone", "small_cnn")  # a flag replaces this
     data = chosen.data or (record["data"] if record["data"] in DATA_MODULES else None)
@@ -128,11 +130,11 @@ def _config_of(
 
 
 def _implied_data_module(config: Config, flags: list[str]) -> str:
-    own_images = "labeled" in config["data"] or any(_key(flag) == "data.labeled" for flag in flags)
+    own_images = "labeled" in config["data"] or any(key_of(flag) == "data.labeled" for flag in flags)
     return "FolderDataModule" if own_images else "MismatchDataModule"
 
 
-def _key(flag: str) -> str:
+def key_of(flag: str) -> str:
     return flag[2:].partition("=")[0].rstrip("+").replace(".init_args", "") if flag.startswith("--") else ""
 
 
@@ -142,7 +144,7 @@ def _refuse_unknown_keys(config: Config, flags: list[str], kinds: dict[str, type
     known["trainer"] = sorted(trainer - {"trainer_arguments", "check_val_every_n_epoch", "max_epochs", "min_epochs"})
     options = [*TOP_LEVEL, *(f"{section}.{name}" for section, names in known.items() for name in names)]
     given = [*config, *(f"{section}.{name}" for section in known for name in config.get(section, {}))]
-    for key in [*map(str, given), *filter(None, map(_key, flags))]:
+    for key in [*map(str, given), *filter(None, map(key_of, flags))]:
         require(key != "model.num_classes" or key in given, "num_classes comes from the data. Leave it out.")
         if ".".join(key.split(".")[:2]) not in options and not key.endswith(".help"):
             section = key.partition(".")[0]

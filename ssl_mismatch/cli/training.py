@@ -20,7 +20,7 @@ from ssl_mismatch import methods
 from ssl_mismatch.checkpoints import class_name
 from ssl_mismatch.cli.composing import DATA_MODULES, Composed, compose
 from ssl_mismatch.cli.parser import RaisingParser
-from ssl_mismatch.data.module import SplitDataModule
+from ssl_mismatch.data.module import SplitDataModule, absolute
 from ssl_mismatch.messages import InputError, require, say
 from ssl_mismatch.methods import saving
 from ssl_mismatch.methods.base import Method
@@ -41,7 +41,7 @@ def run(command: str, arguments: list[str]) -> None:
     if any(flag in ("-h", "--help") or flag.partition("=")[0].endswith(".help") for flag in arguments):
         for name in (*methods.__all__, *DATA_MODULES):  # the help lists the subclasses that are imported
             getattr(ssl_mismatch, name)
-        composed = Composed({}, arguments, "", None)
+        composed = Composed({}, arguments, "", None, None)
     else:
         composed = compose(command, arguments)
     try:
@@ -54,9 +54,13 @@ class Parser(RaisingParser, LightningArgumentParser):
     pass
 
 
-class Command(LightningCLI):
-    model: Method
-    datamodule: SplitDataModule
+def whole_config(arguments: list[str]) -> dict[str, Any]:
+    """The config.yaml that `fit` would write for these arguments. Nothing is built."""
+    return Reading("fit", compose("fit", arguments)).whole_config()
+
+
+class Reading(LightningCLI):
+    """Parses a command, and stops there."""
 
     def __init__(self, command: str, composed: Composed) -> None:
         self.command, self.composed = command, composed
@@ -74,10 +78,6 @@ class Command(LightningCLI):
             load_from_checkpoint_support=False,
             run=False,
         )
-        if command == "fit":
-            self._fit()
-        else:
-            self._evaluate()
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--ckpt_path", type=str | None, help="The checkpoint to resume or to score.")
@@ -91,10 +91,41 @@ class Command(LightningCLI):
         _refuse_empty_values(self.config)
         require(0 <= (self.config.seed_everything or 0) < 2**32, "seed_everything must be from 0 to 2^32 - 1.")
 
+    def _set_seed(self) -> None:
+        pass
+
     def instantiate_classes(self) -> None:
+        pass
+
+    def whole_config(self) -> dict[str, Any]:
+        """Valid from any folder. It names no run folder, so running it again makes a new one."""
+        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        del config["ckpt_path"], config["trainer"]["default_root_dir"]
+        config["trainer"] = {key: value for key, value in config["trainer"].items() if value is not None}
+        for section in ("model", "data"):
+            config[section]["class_path"] = class_name(pkgutil.resolve_name(config[section]["class_path"]))
+        data = config["data"].setdefault("init_args", {})
+        paths = [key for key in PATH_SETTINGS if data.get(key) and (key, data[key]) != ("hierarchy", "folders")]
+        data |= {key: str(absolute(data[key])) for key in paths}
+        return config
+
+
+class Command(Reading):
+    model: Method
+    datamodule: SplitDataModule
+
+    def __init__(self, command: str, composed: Composed) -> None:
+        super().__init__(command, composed)
+        if command == "fit":
+            self._fit()
+        else:
+            self._evaluate()
+
+    def instantiate_classes(self) -> None:
+        LightningCLI._set_seed(self)
         try:
             with weights_from_checkpoint() if self.composed.checkpoint else nullcontext():
-                super().instantiate_classes()
+                LightningCLI.instantiate_classes(self)
         except ValueError as error:
             raise _own_error(error) from None
 
@@ -108,7 +139,7 @@ class Command(LightningCLI):
 
     def _fit(self) -> None:
         folder = run_folder(self.trainer)
-        folder.config = self._config_to_save()
+        folder.config, folder.config_name = self.whole_config(), self.composed.preset
         if self.composed.checkpoint and self.model.network.frozen:  # it embeds the images before Lightning restores it
             saving.restore(self.model, self.composed.checkpoint, self.config.ckpt_path)
         self.composed = self.composed._replace(checkpoint=None)
@@ -129,17 +160,6 @@ class Command(LightningCLI):
         evaluate = self.trainer.test if self.command == "test" else self.trainer.validate
         results = evaluate(self.model, datamodule=self.datamodule, verbose=False)
         require(bool(results), f"The data has no images to {self.command} on.")
-
-    def _config_to_save(self) -> dict[str, Any]:
-        """Whole, and valid from any folder. It names no run folder, so running it again makes a new one."""
-        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
-        del config["ckpt_path"], config["trainer"]["default_root_dir"]
-        config["trainer"] = {key: value for key, value in config["trainer"].items() if value is not None}
-        config["model"]["class_path"] = class_name(type(self.model))
-        config["data"]["class_path"] = class_name(type(self.datamodule))
-        settings = self.datamodule.settings
-        config["data"]["init_args"] |= {key: settings[key] for key in PATH_SETTINGS if key in settings}
-        return config
 
 
 def _own_error(error: ValueError) -> BaseException:

@@ -19,6 +19,7 @@ class RawBatch(NamedTuple):
     labels: Tensor
     pool: Tensor
     pool_indices: Tensor
+    labeled_indices: Tensor
     seed: int  # for every random draw of this batch on this rank
 
 
@@ -77,6 +78,7 @@ class TrainingStream:
                 torch.from_numpy(self.labeled.labels[labeled]),
                 self.pool.take(pool),
                 torch.from_numpy(pool),
+                torch.from_numpy(labeled),
                 int(np.random.SeedSequence([self.seed, 2, number, self.rank]).generate_state(1)[0]),
             )
 

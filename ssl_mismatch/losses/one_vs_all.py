@@ -18,3 +18,8 @@ def one_vs_all_entropy(log_probabilities: Tensor) -> Tensor:
 
 def soft_consistency_loss(first: Tensor, second: Tensor) -> Tensor:
     return (first.exp() - second.exp()).square().sum((1, 2)).mean()
+
+
+def outside_predicted_class(log_probabilities: Tensor, logits: Tensor) -> Tensor:
+    """The unknown score: for each image, the probability of being outside the classifier's choice."""
+    return log_probabilities[:, 0].exp().gather(1, logits.argmax(1, keepdim=True)).squeeze(1)

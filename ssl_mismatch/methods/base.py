@@ -36,6 +36,7 @@ class Batch(NamedTuple):
     labels: Tensor
     pool: tuple[Tensor, ...]
     pool_indices: Tensor
+    extra: tuple[Tensor, ...] = ()  # whatever else a method's `make_views` draws
 
 
 class Prediction(NamedTuple):
@@ -102,8 +103,11 @@ class Method(L.LightningModule):
     def prepare(self, info: DataInfo) -> None:
         """Build whatever has a size that depends on the data. Called before training, and on loading."""
 
+    def before_step(self) -> None:
+        """Work between steps, such as a pass over the pool. Unlike the step, it may wait for the device."""
+
     def make_views(self, raw: RawBatch) -> Batch:
-        labeled = raw.labeled if raw.labeled.ndim == 2 else self.views.labeled(raw.labeled, self.labeled_strong_share)
+        labeled = self.labeled_view(raw)
         pool = tuple(self.views.make(name, raw.pool) for name in self.pool_views)
         return Batch(labeled, raw.labels, pool, raw.pool_indices)
 
@@ -113,16 +117,29 @@ class Method(L.LightningModule):
 
     # What a method may use
 
+    def labeled_view(self, raw: RawBatch) -> Tensor:
+        return raw.labeled if raw.labeled.ndim == 2 else self.views.labeled(raw.labeled, self.labeled_strong_share)
+
     def ramp(self, span: float, start: float = 0.0) -> Tensor:
         """Rises from 0 to 1 over the share `span` of the run that follows the share `start`."""
         return ((self.progress - start) / span).clamp(0, 1) if span > 0 else (self.progress >= start).float()
+
+    def steps_since(self, start: float) -> int:
+        """Steps since the share `start` of the run, negative before it. For stages and periodic work."""
+        return self.global_step - round(start * total_steps(self.trainer))
+
+    def is_due(self, start: float, interval: int | None, share: float) -> bool:
+        """From the share `start` of the run on, every `interval` steps, or else every `share` of the run."""
+        steps = self.steps_since(start)
+        return steps >= 0 and steps % (interval or max(1, round(share * total_steps(self.trainer)))) == 0
 
     def note(self, name: str, value: Tensor) -> None:
         """Log a scalar, or a value for each class, if this turns out to be a logging step."""
         self._notes[name] = value.detach()
 
-    def note_pool(self, batch: Batch, pseudo_labels: Tensor, weights: Tensor) -> None:
-        self._pool_use = PoolUse(batch.pool_indices, pseudo_labels, weights.detach())
+    def note_pool(self, batch: Batch, pseudo_labels: Tensor, weights: Tensor | None = None) -> None:
+        weights = torch.ones_like(pseudo_labels, dtype=torch.float32) if weights is None else weights.detach()
+        self._pool_use = PoolUse(batch.pool_indices, pseudo_labels, weights)
 
     def map_images(self, images: ImageSet, function: Callable[[Tensor], Tensor]) -> Tensor:
         """Apply a function to a whole set without gradient. The ranks share the work, and all get the result."""
@@ -130,6 +147,11 @@ class Method(L.LightningModule):
             batches = self.data.evaluation_stream({"images": images})
             results = [function(batch.images.to(self.device)) for batch in batches]
         return gather(torch.cat(results))[: len(images)]
+
+    def score_pool(self) -> Tensor:
+        """The averaged network's `unknown_score` for every pool image."""
+        network = self.ema.network
+        return self.map_images(self.data.split.pool, lambda images: self.unknown_score(network, network.embed(images)))
 
     @property
     def data(self) -> SplitDataModule:
@@ -209,9 +231,15 @@ class Method(L.LightningModule):
         self.progress.fill_(self.global_step / total_steps(self.trainer))
         self._notes, self._pool_use = {}, None
         with self._precision():
+            if batch_idx % self.trainer.accumulate_grad_batches == 0:
+                self.before_step()
             terms = self.losses(self.make_views(raw))
+        loss = torch.stack(list(terms.values())).sum()
+        if self.trainer.world_size > 1:  # DDP wants a gradient even for a head that this stage leaves idle
+            heads = (*self.network.classifier.parameters(), *self.network.heads.parameters())
+            loss = loss + 0 * torch.stack([weight.flatten()[0] for weight in heads]).sum()
         return {
-            "loss": torch.stack(list(terms.values())).sum(),
+            "loss": loss,
             "terms": {name: term.detach() for name, term in terms.items()},
             "step": self.global_step + 1,
             "notes": self._notes,

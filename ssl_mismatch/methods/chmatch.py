@@ -64,7 +64,7 @@ class CHMatch(Method):
         self.fixed_threshold, self.bank_size, self.temperature = fixed_threshold, bank_size, temperature
         self.schedule = first_share, last_share, growth_span, growth
         self.fine_confident, self.coarse_confident = AdaptiveThresholdCallback(), AdaptiveThresholdCallback()
-        self.alignment = DistributionAlignment(num_classes) if distribution_alignment else None
+        self.alignment = DistributionAlignment(num_classes) if distribution_alignment else nn.Identity()
         if graph_matching:
             width = self.network.width
             self.network.heads["projector"] = Projector(width, 128, width, batch_norm=True)
@@ -98,10 +98,7 @@ class CHMatch(Method):
         labeled, strong, *color = self.network.embed_together(batch.labeled, *trained_views)
 
         fine = self.network.classifier
-        probabilities = fine(weak).detach().softmax(1)
-        if self.alignment is not None:
-            self.alignment.update(probabilities)
-            probabilities = self.alignment.align(probabilities)
+        probabilities = self.alignment(fine(weak).detach().softmax(1))
         classes, mask = self._select(self.fine_confident, probabilities, "threshold/fine")
         self.note_pool(batch, classes, mask)
         graph = same_label_graph(classes)

@@ -13,8 +13,12 @@ from ssl_mismatch.callbacks.state import total_steps
 from ssl_mismatch.callbacks.thresholds import AdaptiveThresholdCallback, FixedThreshold
 from ssl_mismatch.data.split import DataInfo
 from ssl_mismatch.data.stream import RawBatch
-from ssl_mismatch.devices import send
-from ssl_mismatch.losses.one_vs_all import one_vs_all_entropy, one_vs_all_loss, soft_consistency_loss
+from ssl_mismatch.losses.one_vs_all import (
+    one_vs_all_entropy,
+    one_vs_all_loss,
+    outside_predicted_class,
+    soft_consistency_loss,
+)
 from ssl_mismatch.losses.pseudo_label import weighted_cross_entropy
 from ssl_mismatch.messages import require
 from ssl_mismatch.methods.base import Batch, Method
@@ -56,19 +60,19 @@ class OpenMatch(Method):
     def prepare(self, info: DataInfo) -> None:
         self.inliers.reset(info.pool_size)
 
+    def before_step(self) -> None:
+        if self.is_due(self.filter_start, self.filter_interval, share=min(0.1, 1024 / total_steps(self.trainer))):
+            self.inliers.update(self.score_pool() <= 0.5)
+
     def make_views(self, raw: RawBatch) -> Batch:
         """Add a flip-only view of the labeled images, and a weak and a strong view of a batch of inliers."""
-        pool = self.data.split.pool
-        if self._filter_is_due():
-            self.inliers.update(self.map_images(pool, self._outlier_score) <= 0.5)
         batch = super().make_views(raw)
-        indices = self.inliers.draw(len(raw.pool))
-        inliers = send(pool.take(indices.numpy()), self.device)
+        inliers, indices = self.inliers.draw(self.data.split.pool, len(raw.pool))
         return Batch(
             torch.cat([batch.labeled, self.views.flipped(raw.labeled)]),
             batch.labels.repeat(2),
             (*batch.pool, self.views.weak(inliers), self.views.strong(inliers)),
-            send(indices, self.device),
+            indices,
         )
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -94,14 +98,4 @@ class OpenMatch(Method):
         }
 
     def unknown_score(self, network: Network, features: Tensor) -> Tensor:
-        """The probability of being outside the predicted class."""
-        outside = network.heads["one_vs_all"](features)[:, 0].exp()
-        return outside.gather(1, network.classifier(features).argmax(1, keepdim=True)).squeeze(1)
-
-    def _outlier_score(self, images: Tensor) -> Tensor:
-        return self.unknown_score(self.ema.network, self.ema.network.embed(images))
-
-    def _filter_is_due(self) -> bool:
-        steps = total_steps(self.trainer)
-        since_start = self.global_step - round(self.filter_start * steps)
-        return since_start >= 0 and since_start % (self.filter_interval or min(1024, max(1, steps // 10))) == 0
+        return outside_predicted_class(network.heads["one_vs_all"](features), network.classifier(features))

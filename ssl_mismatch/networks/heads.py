@@ -1,10 +1,20 @@
 """Small modules that sit on the encoder's features."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssl_mismatch.networks.convolutional import LEAK
+
+
+def perceptron(*widths: int, dropout: float = 0.0) -> nn.Sequential:
+    """Linear layers with ReLUs between them."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout)]
+    return nn.Sequential(*layers[:-2])
 
 
 class Projector(nn.Sequential):
@@ -33,6 +43,21 @@ class OneVsAll(nn.Linear):
 
     def forward(self, features: Tensor) -> Tensor:
         return super().forward(features).unflatten(1, (2, -1)).log_softmax(1)
+
+
+class Matcher(nn.Module):
+    """T2T's head: the logit that an image and a class belong together."""
+
+    def __init__(self, inputs: int, num_classes: int, hidden: int = 128) -> None:
+        super().__init__()
+        self.classes = nn.Embedding(num_classes, hidden)
+        nn.init.uniform_(self.classes.weight, -(num_classes**-0.5), num_classes**-0.5)  # as a layer on one-hot rows
+        self.layers = nn.Sequential(
+            nn.Linear(inputs + hidden, hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, 1)
+        )
+
+    def forward(self, features: Tensor, classes: Tensor) -> Tensor:
+        return self.layers(torch.cat([features, self.classes(classes)], dim=1)).squeeze(1)
 
 
 class Prototypes(nn.Module):

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ssl_mismatch.messages import InputError, require
 from ssl_mismatch.networks.backbones import Backbone
@@ -42,10 +43,11 @@ class Network(nn.Module):
         self.register_buffer("std", torch.ones(3, 1, 1))
         self.normalize_by(*(backbone.normalization or ([0.0], [1.0])))
         self.width = self._measure_width()
-        self.classifier = nn.Linear(self.width, num_classes)
+        classifier = nn.Linear(self.width, num_classes)
         # A random classifier's first gradients would undo a pretrained encoder.
-        nn.init.xavier_normal_(self.classifier.weight, gain=0 if self.pretrained else 1)
-        nn.init.zeros_(self.classifier.bias)
+        nn.init.xavier_normal_(classifier.weight, gain=0 if self.pretrained else 1)
+        nn.init.zeros_(classifier.bias)
+        self.classifier: nn.Module = classifier
         self.heads = nn.ModuleDict()
 
     @property
@@ -85,6 +87,23 @@ class Network(nn.Module):
         finally:
             self.encoder_dtype = before
 
+    @contextmanager
+    def frozen_statistics(self) -> Iterator[None]:
+        """BatchNorm still normalizes by the batch, but its running statistics learn nothing from it."""
+        layers = [layer for layer in self.modules() if isinstance(layer, _BatchNorm) and layer.training]
+        tracking = [layer for layer in layers if layer.track_running_stats]
+        for layer in tracking:
+            layer.track_running_stats = False
+        try:
+            yield
+        finally:
+            for layer in tracking:
+                layer.track_running_stats = True
+
+    def std_of(self, images: Tensor) -> Tensor:
+        """The pixel values that make one unit of these images' channels, once they are normalized."""
+        return self.std[: images.shape[1]]
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.encoder.train(mode and not self.frozen)
@@ -118,12 +137,17 @@ class Network(nn.Module):
 
 
 @contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Evaluation mode and no gradient, for the length of the block."""
+def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
     was_training = module.training
-    module.eval()
+    module.train(training)
     try:
-        with torch.no_grad():
-            yield
+        yield
     finally:
         module.train(was_training)
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode and no gradient, for the length of the block."""
+    with in_mode(module, training=False), torch.no_grad():
+        yield

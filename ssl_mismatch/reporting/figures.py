@@ -1,16 +1,18 @@
 """Matplotlib figures, without pyplot and its global state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 BLUE, ORANGE, GRAY = "#2a6fb0", "#d9772b", "#8a8f98"
 MOST_NAMED = 25  # more class names than this cannot be read along an axis
+MOST_LINES = 10  # Matplotlib's colors repeat after that
 
 Curve = tuple[Sequence[float], Sequence[float]]
 
@@ -22,20 +24,89 @@ def _axes(height: float = 2.9) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _name_ticks(axis: Any, names: Sequence[str], **style: Any) -> None:
-    short = [name if len(name) <= 18 else f"{name[:17]}…" for name in names]
-    axis.set_ticks(range(len(names)), short, parse_math=False, **style)  # a $ in a name is not TeX
+def _shortened(names: Iterable[str], most: int) -> list[str]:
+    return [name if len(name) <= most else f"{name[: most - 1]}…" for name in names]
+
+
+def _name_ticks(axis: Any, names: Sequence[str], most: int = 18, **style: Any) -> None:
+    axis.set_ticks(range(len(names)), _shortened(names, most), parse_math=False, **style)  # a $ in a name is not TeX
+
+
+def _legend(figure: Figure, handles: Sequence[Any], names: Iterable[str]) -> None:
+    """Above the axes, in a figure that grows to make room for it."""
+    names = _shortened(names, 60)
+    columns = max(1, min(4, 54 // (max(map(len, names)) + 6)))
+    legend = figure.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False, fontsize=9)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    figure.set_figheight(figure.get_figheight() + 0.19 * ((len(names) - 1) // columns))
 
 
 def curves(series: Mapping[str, Curve]) -> Figure:
     figure, axes = _axes()
-    for name, (steps, values) in series.items():
-        axes.plot(steps, values, label=name, linewidth=1.4, marker="o" if len(steps) <= 12 else "", markersize=3)
+    for steps, values in series.values():
+        axes.plot(steps, values, linewidth=1.4, marker="o" if len(steps) <= 12 else "", markersize=3)
     axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.grid(alpha=0.2)
-    figure.legend(loc="outside upper center", ncols=3 if max(map(len, series)) < 13 else 2, frameon=False, fontsize=9)
+    _legend(figure, axes.lines, series)
     return figure
+
+
+def bands(series: Mapping[str, NDArray[Any]], across: str, up: str) -> Figure:
+    """Each row of a series is a place, a mean and a spread."""
+    figure, axes = _axes()
+    for places, means, spreads in (points.T for points in series.values()):
+        (line,) = axes.plot(places, means, linewidth=1.4, marker="o", markersize=3)
+        axes.fill_between(places, means - spreads, means + spreads, color=line.get_color(), alpha=0.1, linewidth=0)
+    axes.set(xlabel=across, ylabel=up)
+    axes.grid(alpha=0.2)
+    _legend(figure, axes.lines, series)
+    return figure
+
+
+def differences(rows: Mapping[str, tuple[float, float]], label: str) -> Figure:
+    """Each row is a mean and a margin."""
+    figure, axes = _axes(0.9 + 0.24 * len(rows))
+    means, margins = np.array(list(rows.values())).T
+    axes.axvline(0, color=GRAY, linewidth=1)
+    axes.hlines(range(len(rows)), means - margins, means + margins, color="black", linewidth=1)
+    axes.scatter(means, range(len(rows)), color=[BLUE if mean >= 0 else ORANGE for mean in means], zorder=2)
+    _name_ticks(axes.yaxis, list(rows), 40, fontsize=8)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    figure.supxlabel(label, fontsize=10)
+    return figure
+
+
+def by_class(values: Mapping[str, float], label: str, private: Sequence[str] = ()) -> Figure:
+    figure, axes = _axes()
+    axes.bar(range(len(values)), list(values.values()), color=[ORANGE if name in private else BLUE for name in values])
+    axes.set(xlabel="class", ylabel=label)
+    if len(values) <= MOST_NAMED:
+        _name_ticks(axes.xaxis, list(values), fontsize=8, **_tilt(values))
+    if private:
+        _legend(figure, [Patch(color=BLUE), Patch(color=ORANGE)], ["shared", "private"])
+    return figure
+
+
+def scatter(points: NDArray[Any], labels: NDArray[np.int64], names: Sequence[str]) -> Figure:
+    figure, axes = _axes(3.6)
+    x, y = points.T
+    groups = {name: labels == label for label, name in enumerate(names)}
+    handles = [axes.scatter(x[members], y[members], s=9, linewidths=0) for members in groups.values()]
+    named = list(zip(handles, names, strict=True)) if len(names) <= MOST_LINES else []
+    if (labels < 0).any():
+        named.append(
+            (axes.scatter(x[labels < 0], y[labels < 0], s=9, color="black", marker="x", linewidths=0.5), "unknown")
+        )
+    axes.set_axis_off()
+    if named:
+        _legend(figure, [handle for handle, _ in named], _shortened((name for _, name in named), 18))
+    return figure
+
+
+def _tilt(names: Iterable[str]) -> dict[str, Any]:
+    return {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
 
 
 def confusion(counts: NDArray[np.int64], names: Sequence[str]) -> Figure:
@@ -44,8 +115,7 @@ def confusion(counts: NDArray[np.int64], names: Sequence[str]) -> Figure:
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     axes.set(xlabel="predicted class", ylabel="true class")
     if len(names) <= MOST_NAMED:
-        tilt = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
-        _name_ticks(axes.xaxis, names, fontsize=8, **tilt)
+        _name_ticks(axes.xaxis, names, fontsize=8, **_tilt(names))
         _name_ticks(axes.yaxis, names, fontsize=8)
     if len(names) <= 12:
         for row, column in zip(*counts.nonzero(), strict=True):
@@ -81,15 +151,17 @@ def make_up(
     return figure
 
 
-def score_histogram(groups: Mapping[str, NDArray[Any]], threshold: float) -> Figure:
+def score_histogram(
+    groups: Mapping[str, NDArray[Any]], threshold: float = np.inf, name: str = "unknown score", density: bool = False
+) -> Figure:
     figure, axes = _axes()
     edges = np.histogram_bin_edges(np.concatenate(list(groups.values())).astype(float), 40).tolist()
     colors = (BLUE, ORANGE) if len(groups) > 1 else (GRAY,)
-    for (name, scores), color in zip(groups.items(), colors, strict=True):
-        axes.hist(scores, edges, label=name, color=color, alpha=0.7)
+    for (group, scores), color in zip(groups.items(), colors, strict=True):
+        axes.hist(scores, edges, density=density, label=group, color=color, alpha=0.7)
     if np.isfinite(threshold):
         axes.axvline(threshold, color="black", linewidth=1, linestyle="--", label="threshold")
-    axes.set(xlabel="unknown score", ylabel="pool images")
+    axes.set(xlabel=name, ylabel="density" if density else "pool images")
     axes.xaxis.set_major_locator(MaxNLocator(5))
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
     return figure

@@ -34,6 +34,7 @@ class Section:
     figures: dict[str, Figure] = field(default_factory=dict)
     table: list[list[str]] = field(default_factory=list)  # the first row is the header
     galleries: dict[str, list[Thumbnail]] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)  # to runs' own pages
 
 
 @dataclass

@@ -1,12 +1,17 @@
 """report.html of a training run."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from ssl_mismatch.callbacks.metrics import Judged
 from ssl_mismatch.data.images import NO_LABEL
 from ssl_mismatch.methods.base import Method
 from ssl_mismatch.reporting import figures
+from ssl_mismatch.reporting.analyses import Rows, analyses, series
 from ssl_mismatch.reporting.page import GALLERY_SIZE, Page, Section, skipped_section, thumbnails
 
 CURVES = {
@@ -20,8 +25,7 @@ CURVES = {
 }
 
 
-def run_page(model: Method, answer: list[str], rows: list[dict[str, str]]) -> Page:
-    """`rows` are those of metrics.csv."""
+def run_page(model: Method, answer: list[str], rows: Rows, pool_scores: Mapping[int, NDArray[Any]]) -> Page:
     split, results = model.data.split, model.evaluation.results
     stage = "test" if "test" in results else "val"
     parts = results[stage].parts if stage in results else {}
@@ -30,23 +34,19 @@ def run_page(model: Method, answer: list[str], rows: list[dict[str, str]]) -> Pa
         sections.append(_confusion(parts["held_out"], model, "test" if stage == "test" else "validation"))
     if "pool" in parts:
         sections.append(_pool(parts["pool"], model, stage))
+    sections += analyses(model, rows, pool_scores)
     sections += skipped_section(split.skipped, split.notes)
     sections.append(_settings(model))
     return Page(f"{type(model).__name__} on {model.hparams['backbone']}", answer, sections)
 
 
-def _curves(rows: list[dict[str, str]]) -> Section:
+def _curves(rows: Rows) -> Section:
     columns = list(rows[0]) if rows else []
     losses = {name: name.removeprefix("loss/") for name in columns if name.startswith("loss/") and name != "loss/total"}
     drawn = {}
     for title, labels in ({"Loss": losses} | CURVES).items():
-        series = {
-            label: ([float(row["step"]) for row in rows if row[name]], [float(row[name]) for row in rows if row[name]])
-            for name, label in labels.items()
-            if name in columns
-        }
-        if series:
-            drawn[title] = figures.curves(series)
+        if lines := {label: series(rows, name) for name, label in labels.items() if name in columns}:
+            drawn[title] = figures.curves(lines)
     return Section("Training", figures=drawn)
 
 
@@ -66,7 +66,7 @@ def _pool(judged: Judged, model: Method, stage: str) -> Section:
     images = (model.data.test_parts() if stage == "test" else model.data.validation_parts())["pool"]
     indices, predicted, scores, truth = (column.numpy() for column in judged)
 
-    def count(labels: np.typing.NDArray[np.int64]) -> list[float]:
+    def count(labels: NDArray[np.int64]) -> list[float]:
         return np.bincount(np.where(labels < 0, len(names), labels), minlength=len(names) + 1).tolist()
 
     truth_known = NO_LABEL not in truth

@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import lightning as L
+import numpy as np
+import torch
 import yaml
 from lightning.pytorch.loggers import WandbLogger
+from numpy.typing import NDArray
 
 from ssl_mismatch import __version__
 from ssl_mismatch.checkpoints import plain, read_checkpoint
-from ssl_mismatch.files import write_json, write_text
+from ssl_mismatch.files import replacing, write_json, write_text
 from ssl_mismatch.messages import InputError, say
 from ssl_mismatch.methods.base import Method
 from ssl_mismatch.training.checkpointing import LAST_CHECKPOINT
@@ -23,6 +26,7 @@ from ssl_mismatch.training.metrics_file import MetricsFile, read_metrics
 from ssl_mismatch.training.summary import against_the_floor, in_words, summarize
 from ssl_mismatch.training.tracking import finish_wandb, start_wandb
 
+POOL_SCORES = "pool_scores.npz"
 RUN_FILES = ("run.json", "config.yaml", "metrics.csv", "summary.json", "report.html", LAST_CHECKPOINT)
 
 
@@ -48,6 +52,7 @@ class RunFolder(L.Callback):
         self.path, self.chosen_by_user, self.track, self.report = path, chosen_by_user, track, report
         self.run_id = secrets.token_hex(6)
         self.config: dict[str, Any] | None = None  # the command sets these
+        self.config_name: str | None = None
         self.test_follows = False
         self.floor_accuracy: float | None = None
         self.wandb: WandbLogger | None = None
@@ -103,6 +108,8 @@ class RunFolder(L.Callback):
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
         if trainer.state.fn == "validate":
             say("\n".join(in_words(pl_module, "val")))
+        elif self.claimed and trainer.is_global_zero and not trainer.sanity_checking:
+            self._keep_pool_scores(pl_module)
 
     def on_test_end(self, trainer: L.Trainer, pl_module: Any) -> None:
         if not self.claimed:
@@ -135,13 +142,17 @@ class RunFolder(L.Callback):
             "step": model.steps_done,
             "versions": {"ssl-mismatch": __version__, "python": platform.python_version(), **packages},
             "device": f"{trainer.world_size} x {model.device.type}",
+            "threads": torch.get_num_threads(),
             "precision": trainer.precision,
         }
         record = self.path / "run.json"
-        earlier = json.loads(record.read_text())["starts"] if trainer.ckpt_path and record.is_file() else []
-        write_json(
-            self.path / "run.json", {"id": self.run_id, "split": model.info.fingerprint, "starts": [*earlier, start]}
-        )
+        earlier = json.loads(record.read_text()) if trainer.ckpt_path and record.is_file() else {}
+        identity = {
+            "id": self.run_id,
+            "split": model.info.fingerprint,
+            "config": earlier.get("config", self.config_name),
+        }
+        write_json(record, identity | {"starts": [*earlier.get("starts", []), start]})
         if self.config is not None:
             write_text(self.path / "config.yaml", yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True))
         if model.data.split.skipped:
@@ -152,6 +163,18 @@ class RunFolder(L.Callback):
         what = f"{type(model).__name__} ({model.describe_backbone()})"
         say(f"Training {what} on {start['device']}, {trainer.precision}, in {self.path}")
 
+    def _pool_scores(self) -> dict[int, NDArray[np.float32]]:
+        if not (self.path / POOL_SCORES).is_file():
+            return {}
+        with np.load(self.path / POOL_SCORES) as file:
+            return {int(step): scores for step, scores in file.items()}
+
+    def _keep_pool_scores(self, model: Method) -> None:
+        if pool := model.evaluation.results["val"].parts.get("pool"):
+            earlier = {str(step): scores for step, scores in self._pool_scores().items() if step < model.steps_done}
+            with replacing(self.path / POOL_SCORES) as draft, draft.open("wb") as file:
+                np.savez(file, allow_pickle=False, **earlier, **{str(model.steps_done): pool.unknown_score.numpy()})
+
     def _write_result(self, model: Method) -> None:
         answer = in_words(model, "test" if "test" in model.evaluation.results else "val")
         answer += against_the_floor(model, self.floor_accuracy, self.path / "config.yaml" if self.config else None)
@@ -160,7 +183,7 @@ class RunFolder(L.Callback):
             from ssl_mismatch.reporting.run_page import run_page  # Matplotlib takes a while to load
 
             rows = read_metrics(self.path / "metrics.csv")
-            page = run_page(model, [*answer, model.evaluation.calibration.describe()], rows)
+            page = run_page(model, [*answer, model.evaluation.calibration.describe()], rows, self._pool_scores())
             page.write(self.path / "report.html")
             if self.wandb is not None:
                 page.send_to(self.wandb.experiment)

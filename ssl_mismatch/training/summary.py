@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ssl_mismatch.callbacks.evaluation import Result
+from ssl_mismatch.data.images import NO_LABEL, UNKNOWN_SEEN
 from ssl_mismatch.methods.base import Method
 
 NO_RESULT = Result({}, {}, None)
@@ -15,6 +16,7 @@ def summarize(model: Method) -> dict[str, Any]:
     """The contents of summary.json. A figure without meaning is None."""
     assert model.info is not None
     test, validation = (model.evaluation.results.get(stage, NO_RESULT) for stage in ("test", "val"))
+    truth = model.data.split.pool.labels
 
     def figure(name: str, result: Result = test) -> float | None:
         value = result.metrics.get(name, math.nan)
@@ -33,6 +35,7 @@ def summarize(model: Method) -> dict[str, Any]:
         "test_open_set_accuracy": figure("open_set_accuracy"),
         "pool_score_shared": figure("pool_score_shared"),
         "pool_score_unknown": figure("pool_score_unknown"),
+        "pool_unknown_share": float((truth == UNKNOWN_SEEN).mean()) if len(truth) and NO_LABEL not in truth else None,
         "test_recall": {name: figure(f"recall/{name}") for name in model.info.class_names},
         "collapsed_to": (test if test.parts else validation).collapsed_to,
         "calibration": model.evaluation.calibration.source,

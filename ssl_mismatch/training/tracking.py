@@ -48,7 +48,7 @@ def start_wandb(folder: Path, run_id: str, config: dict[str, Any]) -> WandbLogge
         run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "ssl-mismatch"),
             name=os.environ.get("WANDB_NAME", folder.name),
-            id=run_id,
+            id=os.environ.get("WANDB_RUN_ID", run_id) if "WANDB_SWEEP_ID" in os.environ else run_id,
             dir=folder.absolute(),
             config=config,
             mode="online" if mode == "online" else "offline",
