@@ -7,7 +7,9 @@ from torch import Tensor
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy from the host without waiting, except to Apple GPUs, where that can corrupt the copy."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)  # a copy from unpinned memory may wait for the GPU
+    return tensor.to(device)
 
 
 def gather(rows: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ def test_stays_finite_when_nothing_passes(method, toy):
     model, _ = train(method, toy_data(toy), 6, model_arguments=arguments)
     assert_finite(model)
     if method != "FlexMatch":  # whose thresholds stay at 0 until an image is confident
-        assert {row["pool/share_in_use"] for row in curves("run") if "lr" in row} == {"0"}
+        assert {row["pool/share_in_use"] for row in curves("run") if "pool/share_in_use" in row} == {"0"}
 
 
 def test_an_empty_pool_is_refused_unless_unused(method, toy):
@@ -151,7 +151,8 @@ def test_mixed_precision_with_accumulation_and_clipping(method, device, precisio
     trainer = stock_trainer(40, accelerator=device, plugins=[plugin], accumulate_grad_batches=2, gradient_clip_val=1)
     trainer.fit(model, datamodule=data)
 
-    assert seen == {torch.bfloat16 if precision == "bf16-mixed" else torch.float16}
+    tiny_nudges = {torch.float32} if method in ("VAT", "CAFA") else set()
+    assert seen == {torch.bfloat16 if precision == "bf16-mixed" else torch.float16} | tiny_nudges
     assert trainer.callback_metrics["val/accuracy"] > 0.85
     assert_finite(model)
 

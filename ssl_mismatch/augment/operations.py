@@ -28,10 +28,8 @@ def grayscale(images: Tensor) -> Tensor:
 
 
 def autocontrast(images: Tensor) -> Tensor:
-    values = images.float()
-    low, high = values.amin((2, 3), keepdim=True), values.amax((2, 3), keepdim=True)
-    stretched = (values - low) * (255 / (high - low).clamp(min=1))
-    return torch.where(high > low, stretched.to(torch.uint8), images)
+    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    return ((images - low * (high > low)) * torch.where(high > low, 255 / (high - low), 1)).to(torch.uint8)
 
 
 def equalize(images: Tensor) -> Tensor:
@@ -63,7 +61,8 @@ def posterize(images: Tensor, bits: Tensor) -> Tensor:
 
 
 def solarize(images: Tensor, threshold: Tensor) -> Tensor:
-    return torch.where(images >= _per_image(threshold), 255 - images, images)
+    above = images > _per_image(threshold - 1).to(torch.uint8)
+    return images ^ above.view(torch.uint8).mul_(255)  # `where` is twenty times as slow on bytes
 
 
 def hue(images: Tensor, turn: Tensor) -> Tensor:
@@ -89,14 +88,24 @@ def affine(images: Tensor, matrices: Tensor, mode: str = "nearest", padding: str
     return F.grid_sample(images.float(), grid, mode, padding, align_corners=False).round_().to(torch.uint8)
 
 
-def pick_pixels(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Rearrange each image's rows and columns, (N, size) each: a crop, a flip and padding at once."""
-    images = images.gather(2, rows[:, None, :, None].expand_as(images))
-    return images.gather(3, columns[:, None, None, :].expand_as(images))
+def shift_and_flip(images: Tensor, shifts: Tensor, mirrored: Tensor, reach: int) -> Tensor:
+    """Shift by `shifts`, (2, N) from -reach to reach, with reflected borders, and mirror some.
+
+    A row that goes on as its own reflection holds every shift of the image and of its mirror image. So each
+    output row is one plain copy, which is several times as fast as picking pixels.
+    """
+    count, channels, size, _ = images.shape
+    backwards = images.flip(3)
+    strips = torch.cat([backwards[..., -reach - 1 : -1], images, backwards[..., 1:], images[..., 1 : reach + 1]], dim=3)
+    rows = size - 1 - (size - 1 - (torch.arange(size, device=images.device) + shifts[0, :, None, None]).abs()).abs()
+    planes = torch.arange(count * channels, device=images.device).view(count, channels, 1)
+    starts = (planes * size + rows) * strips.shape[3] + (reach + shifts[1] + (size - 1) * mirrored)[:, None, None]
+    return strips.flatten().unfold(0, size, 1).index_select(0, starts.flatten()).view(images.shape)
 
 
 def cutout(images: Tensor, corners: Tensor, side: int) -> Tensor:
     """Fill a square with gray. `corners`, (N, 2), holds its top row and left column."""
     offsets = torch.arange(images.shape[-1], device=images.device) - corners[:, :, None]
-    rows, columns = ((offsets >= 0) & (offsets < side)).unbind(1)
-    return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], GRAY)
+    rows, columns = ((offsets >= 0) & (offsets < side)).view(torch.uint8).unbind(1)
+    inside = rows[:, None, :, None] * columns[:, None, None, :]
+    return (images * (1 - inside)).add_(inside, alpha=GRAY)

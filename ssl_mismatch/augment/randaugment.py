@@ -1,6 +1,7 @@
 """RandAugment as OpenMatch, T2T, CCSSL and SSB use it: two of 14 operations, each applied half of the time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -9,9 +10,12 @@ from ssl_mismatch.augment import operations as op
 from ssl_mismatch.devices import send
 
 ROUNDS = 2
+TOP_LEVEL = 9
+
+Operation = Callable[[Tensor, Tensor], Tensor]
 
 # Each takes images and their levels, from 1 to 9.
-PHOTOMETRIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+PHOTOMETRIC: dict[str, Operation] = {
     "autocontrast": lambda images, level: op.autocontrast(images),
     "equalize": lambda images, level: op.equalize(images),
     "brightness": lambda images, level: op.brightness(images, 0.05 + 0.09 * level),
@@ -25,15 +29,19 @@ GEOMETRIC = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
 OPERATIONS = (*PHOTOMETRIC, *GEOMETRIC, "identity")
 
 
-def apply_to_some(
-    images: Tensor, chosen: Tensor, operation: Callable[[Tensor, Tensor], Tensor], parameters: Tensor
-) -> None:
-    """Change the chosen images in place. `chosen` and `parameters` are on the host, so the device never waits."""
-    indices = chosen.nonzero().squeeze(1)
-    if len(indices):
-        parameters = send(parameters[indices], images.device)
-        indices = send(indices, images.device)
-        images.index_copy_(0, indices, operation(images.index_select(0, indices), parameters))
+def apply_by_choice(images: Tensor, choice: Tensor, operations: Sequence[Operation], parameters: Tensor) -> None:
+    """Give each image `operations[choice]` in place, with its row of parameters. One choice past them does nothing.
+
+    `choice` and `parameters` are on the host, so the device never waits.
+    """
+    sizes = choice.bincount(minlength=len(operations) + 1).tolist()
+    order = choice.argsort(stable=True)
+    parameters = send(parameters[order], images.device)
+    order, back = send(torch.stack([order, order.argsort()]), images.device)
+    *groups, spared = images.index_select(0, order).split(sizes)
+    changed = zip(operations, groups, parameters.split(sizes), strict=False)
+    done = torch.cat([*(operation(some, rows) for operation, some, rows in changed if len(some)), spared])
+    torch.index_select(done, 0, back, out=images)
 
 
 def geometric_matrices(kind: Tensor, level: Tensor, size: int) -> Tensor:
@@ -47,20 +55,30 @@ def geometric_matrices(kind: Tensor, level: Tensor, size: int) -> Tensor:
     return torch.stack([*top, *bottom], dim=1).view(-1, 2, 3)
 
 
+@cache
+def _parameters(size: int) -> Tensor:
+    """By operation and level, the level's strength and then a matrix: (OPERATIONS, levels, 7)."""
+    choice, level = torch.cartesian_prod(torch.arange(len(OPERATIONS)), torch.arange(-TOP_LEVEL, TOP_LEVEL + 1)).T
+    matrices = geometric_matrices(choice - len(PHOTOMETRIC), level.float(), size)
+    return torch.cat([level.abs()[:, None], matrices.flatten(1)], dim=1).unflatten(0, (len(OPERATIONS), -1))
+
+
+_GROUPS: list[Operation] = [
+    *(lambda images, rows, change=change: change(images, rows[:, 0]) for change in PHOTOMETRIC.values()),  # type: ignore[misc]
+    lambda images, rows: op.affine(images, rows[:, 1:].unflatten(1, (2, 3))),  # one sampling for all geometric ones
+]
+_GROUP_OF = torch.tensor([*range(len(PHOTOMETRIC)), *[len(PHOTOMETRIC)] * len(GEOMETRIC), len(_GROUPS)])
+
+
 def apply_operations(images: Tensor, choice: Tensor, level: Tensor) -> None:
     """Apply `OPERATIONS[choice]` to each image in place. Only geometric ones heed the level's sign."""
-    strength = level.abs()
-    for number, operation in enumerate(PHOTOMETRIC.values()):
-        apply_to_some(images, choice == number, operation, strength)
-    kind = choice - len(PHOTOMETRIC)
-    geometric = (kind >= 0) & (kind < len(GEOMETRIC))
-    apply_to_some(images, geometric, op.affine, geometric_matrices(kind, level, images.shape[-1]))
+    apply_by_choice(images, _GROUP_OF[choice], _GROUPS, _parameters(images.shape[-1])[choice, level.long() + TOP_LEVEL])
 
 
 def randaugment_(images: Tensor) -> Tensor:
     count = len(images)
     for _ in range(ROUNDS):
-        choice = torch.randint(2 * len(OPERATIONS), (count,))  # the upper half does nothing
-        level = torch.randint(1, 10, (count,)) * (2.0 * torch.randint(2, (count,)) - 1)
+        choice = torch.randint(2 * len(OPERATIONS), (count,)).clamp_(max=len(OPERATIONS) - 1)  # half do nothing
+        level = torch.randint(1, TOP_LEVEL + 1, (count,)) * (2 * torch.randint(2, (count,)) - 1)
         apply_operations(images, choice, level)
     return images

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from ssl_mismatch.augment import operations as op
-from ssl_mismatch.augment.randaugment import apply_to_some, randaugment_
+from ssl_mismatch.augment.randaugment import Operation, apply_by_choice, randaugment_
 from ssl_mismatch.devices import send
 
 ViewName = Literal["weak", "strong", "color", "flipped"]
-JITTERS: list[tuple[Callable[[Tensor, Tensor], Tensor], float, float]] = [
+JITTERS: list[tuple[Operation, float, float]] = [
     (op.brightness, 0.6, 1.4),
     (op.contrast, 0.6, 1.4),
     (op.color, 0.6, 1.4),
@@ -23,6 +23,11 @@ JITTERS: list[tuple[Callable[[Tensor, Tensor], Tensor], float, float]] = [
 
 def _uniform(count: int, low: float, high: float) -> Tensor:
     return torch.empty(count).uniform_(low, high)
+
+
+def _apply_by_chance(images: Tensor, chance: float, operation: Callable[[Tensor], Tensor]) -> None:
+    spared = torch.rand(len(images)) >= chance
+    apply_by_choice(images, spared.long(), [lambda some, _: operation(some)], spared)
 
 
 def mixing_shares(count: int, alpha: float) -> Tensor:
@@ -43,8 +48,7 @@ class Views:
     def labeled(self, images: Tensor, strong_share: float) -> Tensor:
         """Weak views, of which a share go on to be strong ones."""
         views = self.weak(images)
-        chosen = torch.rand(len(images)) < strong_share
-        apply_to_some(views, chosen, lambda some, _: self._distort(some), chosen)
+        _apply_by_chance(views, strong_share, self._distort)
         return views
 
     def flipped(self, images: Tensor) -> Tensor:
@@ -62,25 +66,20 @@ class Views:
         """SimCLR's view: a resized crop, a flip, color jitter in a random order, and sometimes gray."""
         count = len(images)
         views = op.affine(images, send(self._crops(count), images.device), "bilinear", "border")
-        jitters = [(jitter, _uniform(count, low, high)) for jitter, low, high in JITTERS]
-        jittered = torch.rand(count) < 0.8
-        for choice in torch.rand(len(jitters), count).argsort(0):
-            for number, (jitter, amount) in enumerate(jitters):
-                apply_to_some(views, jittered & (choice == number), jitter, amount)
-        gray = torch.rand(count) < 0.2
-        apply_to_some(views, gray, lambda some, _: op.grayscale(some), gray)
+        amounts = torch.stack([_uniform(count, low, high) for _, low, high in JITTERS])
+        spared = torch.rand(count) >= 0.8
+        for choice in torch.rand(len(JITTERS), count).argsort(0):
+            amount = amounts.gather(0, choice[None])[0]
+            apply_by_choice(views, choice.masked_fill(spared, len(JITTERS)), [jitter for jitter, *_ in JITTERS], amount)
+        _apply_by_chance(views, 0.2, op.grayscale)
         return views
 
     def _mirrored(self, count: int) -> Tensor:
         return torch.rand(count) < (0.5 if self.flip else 0)
 
     def _shift_and_flip(self, images: Tensor, reach: int) -> Tensor:
-        count, last = len(images), images.shape[-1] - 1
-        shifted = torch.arange(last + 1) + torch.randint(-reach, reach + 1, (2, count, 1))
-        rows, columns = last - (last - shifted.abs()).abs()
-        columns = torch.where(self._mirrored(count)[:, None], last - columns, columns)
-        rows, columns = send(torch.stack([rows, columns]), images.device)
-        return op.pick_pixels(images, rows, columns)
+        shifts = send(torch.randint(-reach, reach + 1, (2, len(images))), images.device)
+        return op.shift_and_flip(images, shifts, send(self._mirrored(len(images)), images.device), reach)
 
     def _distort(self, images: Tensor) -> Tensor:
         size = images.shape[-1]

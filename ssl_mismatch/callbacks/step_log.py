@@ -48,6 +48,10 @@ class StepLog(L.Callback):
     def on_validation_end(self, trainer: L.Trainer, pl_module: L.LightningModule) -> None:
         self._clock = time.perf_counter()
 
+    def on_train_batch_start(self, trainer: L.Trainer, module: Any, batch: Any, batch_idx: int) -> None:
+        if batch_idx % trainer.accumulate_grad_batches == 0:
+            self._fetch_seconds = time.perf_counter() - self._clock
+
     def on_train_batch_end(self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not optimizer_stepped(trainer, batch_idx):
             return
@@ -56,6 +60,7 @@ class StepLog(L.Callback):
             if self.seconds_per_step:
                 images = (len(batch.labeled) + len(batch.pool) * bool(module.pool_views)) * trainer.world_size
                 metrics["speed/seconds_per_step"] = self.seconds_per_step
+                metrics["speed/data_seconds"] = self._fetch_seconds + outputs["view_seconds"]
                 metrics["speed/images_per_second"] = images * trainer.accumulate_grad_batches / self.seconds_per_step
             trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
             for logger in trainer.loggers:

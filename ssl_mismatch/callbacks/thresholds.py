@@ -136,10 +136,14 @@ class AdaptiveThresholdCallback(StateCallback):
     def thresholds(self) -> Tensor:
         return self.policy.thresholds(self.progress)
 
-    def mask(self, probabilities: Tensor) -> Tensor:
-        """1.0 for each row of (N, classes) whose top probability reaches its class's threshold, else 0.0."""
+    def mask(self, probabilities: Tensor, thresholds: Tensor | None = None) -> Tensor:
+        """1.0 for each row of (N, classes) whose top probability reaches its class's threshold, else 0.0.
+
+        A caller that has read `thresholds()` already can pass them.
+        """
+        thresholds = self.thresholds() if thresholds is None else thresholds
         confidence, classes = probabilities.detach().float().max(1)
-        return (confidence >= self.thresholds().expand(probabilities.shape[1])[classes]).float()
+        return (confidence >= thresholds.expand(probabilities.shape[1])[classes]).float()
 
     def update(self, probabilities: Tensor, indices: Tensor | None = None) -> None:
         self.policy.update(gather(probabilities).float(), None if indices is None else gather(indices))

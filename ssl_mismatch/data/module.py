@@ -10,6 +10,7 @@ from typing import Any
 
 import lightning as L
 import numpy as np
+import torch
 
 from ssl_mismatch.checkpoints import plain
 from ssl_mismatch.data.cache import Embedder, chunk_size
@@ -18,6 +19,7 @@ from ssl_mismatch.data.hierarchy import Hierarchy, derive_hierarchy, restrict
 from ssl_mismatch.data.images import ImageSet
 from ssl_mismatch.data.split import DataInfo, Split
 from ssl_mismatch.data.stream import EvaluationStream, TrainingStream
+from ssl_mismatch.devices import send
 from ssl_mismatch.messages import require, say
 
 POOL_SAMPLE = 2000  # pool images scored at each validation
@@ -120,6 +122,9 @@ class SplitDataModule(L.LightningDataModule, ABC):
             rank=rank,
             world_size=world_size,
         )
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return type(batch)(*(send(part, device) if torch.is_tensor(part) else part for part in batch))
 
     def validation_parts(self) -> dict[str, ImageSet]:
         pool = self.split.pool

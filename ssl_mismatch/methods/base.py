@@ -1,5 +1,6 @@
 """What every method shares: the recipe, the step around its losses, and prediction."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -62,6 +63,7 @@ class Method(L.LightningModule):
 
     pool_views: tuple[ViewName, ...] = ()
     uses_hierarchy = False
+    traceable = False  # `losses` compiles into one graph that serves every step
     progress: Tensor  # the share of the run that is done
 
     def __init__(
@@ -91,6 +93,7 @@ class Method(L.LightningModule):
         self.register_buffer("progress", torch.zeros(()), persistent=False)
         self.info: DataInfo | None = None
         self.steps_done = 0
+        self.compiled_losses: Callable[[Batch], dict[str, Tensor]] | None = None
         self._notes: dict[str, Tensor] = {}
         self._pool_use: PoolUse | None = None
 
@@ -233,7 +236,10 @@ class Method(L.LightningModule):
         with self._precision():
             if batch_idx % self.trainer.accumulate_grad_batches == 0:
                 self.before_step()
-            terms = self.losses(self.make_views(raw))
+            start = time.perf_counter()
+            batch = self.make_views(raw)
+            view_seconds = time.perf_counter() - start
+            terms = (self.compiled_losses or self.losses)(batch)
         loss = torch.stack(list(terms.values())).sum()
         if self.trainer.world_size > 1:  # DDP wants a gradient even for a head that this stage leaves idle
             heads = (*self.network.classifier.parameters(), *self.network.heads.parameters())
@@ -242,6 +248,7 @@ class Method(L.LightningModule):
             "loss": loss,
             "terms": {name: term.detach() for name, term in terms.items()},
             "step": self.global_step + 1,
+            "view_seconds": view_seconds,
             "notes": self._notes,
             "pool_use": self._pool_use,
         }

@@ -42,6 +42,7 @@ class CCPL(Method):
     """
 
     pool_views = ("weak", "strong")
+    traceable = True
 
     def __init__(
         self,

@@ -42,6 +42,7 @@ class CHMatch(Method):
     """
 
     pool_views = ("weak", "strong", "color")
+    traceable = True
     group_of: Tensor
 
     def __init__(
@@ -120,7 +121,7 @@ class CHMatch(Method):
         return terms
 
     def _select(self, confident: AdaptiveThresholdCallback, probabilities: Tensor, name: str) -> tuple[Tensor, Tensor]:
-        mask = confident.mask(probabilities)
-        self.note(name, confident.thresholds())
+        threshold = confident.thresholds()
+        self.note(name, threshold)
         confident.update(probabilities)
-        return probabilities.argmax(1), mask
+        return probabilities.argmax(1), confident.mask(probabilities, threshold)

@@ -23,6 +23,7 @@ class FixMatch(Method):
     """
 
     pool_views = ("weak", "strong")
+    traceable = True
 
     def __init__(self, num_classes: int, threshold: float = 0.95, unlabeled_weight: float = 1.0, **recipe: Any) -> None:
         super().__init__(num_classes, **recipe)
@@ -35,9 +36,10 @@ class FixMatch(Method):
             probabilities = self.network(weak).softmax(1)
         labeled_logits, strong_logits = self.network.classify_together(batch.labeled, strong)
 
-        pseudo_labels, mask = probabilities.argmax(1), self.confident.mask(probabilities)
+        thresholds = self.confident.thresholds()
+        pseudo_labels, mask = probabilities.argmax(1), self.confident.mask(probabilities, thresholds)
         self.note_pool(batch, pseudo_labels, mask)
-        self.note("threshold", self.confident.thresholds())
+        self.note("threshold", thresholds)
         self.confident.update(probabilities, batch.pool_indices)
         return {
             "supervised": F.cross_entropy(labeled_logits, batch.labels),

@@ -38,6 +38,7 @@ class OpenMatch(Method):
     """
 
     pool_views = ("weak", "weak")
+    traceable = True
 
     def __init__(
         self,

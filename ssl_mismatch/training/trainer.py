@@ -6,6 +6,7 @@ from lightning.pytorch.loggers import Logger
 
 from ssl_mismatch.messages import require
 from ssl_mismatch.training.checkpointing import Checkpointer, SafeCheckpointIO
+from ssl_mismatch.training.compilation import Compilation
 from ssl_mismatch.training.hardware import fastest_precision
 from ssl_mismatch.training.progress import StepProgressBar
 from ssl_mismatch.training.run_folder import RunFolder, new_folder
@@ -32,6 +33,7 @@ def make_trainer(
     num_sanity_val_steps: int = 0,
     benchmark: bool = True,
     plugins: list[Any] | None = None,
+    compile: bool | Literal["auto"] = "auto",
     **trainer_arguments: Any,
 ) -> L.Trainer:
     """A Trainer on the fast path that writes a run folder. Other arguments go to Lightning's Trainer.
@@ -55,6 +57,7 @@ def make_trainer(
         num_sanity_val_steps: As in Lightning.
         benchmark: Let cuDNN choose its fastest kernels.
         plugins: Added to this library's.
+        compile: Whether to use torch.compile. With 'auto', runs of 5,000 steps or more on one GPU do.
     """
     val_check_interval = min(5000, max(50, max_steps // 10)) if val_check_interval is None else val_check_interval
     checkpoint_interval = val_check_interval if checkpoint_interval is None else checkpoint_interval
@@ -69,7 +72,7 @@ def make_trainer(
     folder = RunFolder(
         Path(default_root_dir or new_folder()).expanduser(), bool(default_root_dir), logger is True, enable_report
     )
-    callbacks = [folder, *(callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else [])]
+    callbacks = [folder, Compilation(compile), *(callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else [])]
     if enable_progress_bar and not any(isinstance(c, L.pytorch.callbacks.ProgressBar) for c in callbacks):
         callbacks.append(StepProgressBar())
     if enable_checkpointing:
