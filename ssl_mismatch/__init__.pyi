@@ -30,6 +30,7 @@ from .methods import MeanTeacher as MeanTeacher
 from .methods import MixMatch as MixMatch
 from .methods import OpenMatch as OpenMatch
 from .methods import PiModel as PiModel
+from .methods import PoolMatch as PoolMatch
 from .methods import PseudoLabel as PseudoLabel
 from .methods import SoftMatch as SoftMatch
 from .methods import SupCon as SupCon

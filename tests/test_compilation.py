@@ -33,7 +33,10 @@ def test_one_graph_serves_every_step_of_a_stage_and_trains_alike(method, toy, tm
 
     eager, _ = train(method, toy_data(toy), 10, "eager", **settings)
     torch.testing.assert_close(compiled.state_dict(), eager.state_dict(), rtol=0.05, atol=0.01)
-    assert read_metrics(tmp_path / "compiled/metrics.csv")[0].keys() == read_metrics(tmp_path / "eager/metrics.csv")[0].keys()
+    assert (
+        read_metrics(tmp_path / "compiled/metrics.csv")[0].keys()
+        == read_metrics(tmp_path / "eager/metrics.csv")[0].keys()
+    )
 
 
 def test_a_run_goes_on_when_the_compiler_fails(toy, capsys):
@@ -80,7 +83,9 @@ def test_cuda_graphs_learn(method, toy, capsys):
     ],
 )
 def test_commands_import_only_what_they_use(arguments, unwanted):
-    check = "import sys, atexit; atexit.register(lambda: print(*sys.modules)); from ssl_mismatch.cli import main; main()"
+    check = (
+        "import sys, atexit; atexit.register(lambda: print(*sys.modules)); from ssl_mismatch.cli import main; main()"
+    )
     modules = subprocess.check_output([sys.executable, "-c", check, *arguments], text=True).splitlines()[-1].split()
     assert "ssl_mismatch.cli" in modules
     assert not {*unwanted.split(), "ssl_mismatch.reporting.figures"} & set(modules)

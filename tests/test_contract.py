@@ -91,7 +91,7 @@ def test_stays_finite_when_nothing_passes(method, toy):
 
 def test_an_empty_pool_is_refused_unless_unused(method, toy):
     data = toy_data(toy, shared=[], unknown=[])
-    if build(method, data).pool_views:
+    if build(method, data).needs_pool:
         with pytest.raises(InputError, match="pool is empty"):
             train(method, data, 2)
     else:

@@ -10,7 +10,8 @@ DESCRIPTION = """Train methods x configs x seeds on the same splits, always with
 Finished runs are skipped and unfinished ones resumed. Flags of `fit`, such as --data.root, apply to every run.
 With --output alone it tabulates the run folders that are there."""
 METHODS = """names, each with any arguments of its own (CCPL:pri_weight=0,ramp_up=0.1), or one of the sets all,
-ccpl_paper, ccpl_ablation, chmatch_paper and chmatch_ablation; by default each config's method"""
+ccpl_paper, ccpl_ablation, chmatch_paper, chmatch_ablation and poolmatch_ablation;
+ by default each config's method"""
 
 
 class Parser(argparse.ArgumentParser):

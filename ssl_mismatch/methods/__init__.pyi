@@ -14,6 +14,7 @@ from .mtcf import MTCF as MTCF
 from .openmatch import OpenMatch as OpenMatch
 from .osp import OSP as OSP
 from .pimodel import PiModel as PiModel
+from .poolmatch import PoolMatch as PoolMatch
 from .pseudolabel import PseudoLabel as PseudoLabel
 from .softmatch import SoftMatch as SoftMatch
 from .ssb import SSB as SSB

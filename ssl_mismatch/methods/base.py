@@ -118,6 +118,15 @@ class Method(L.LightningModule):
         """Higher for an image of no known class."""
         return -network.classifier(features).amax(1)
 
+    @property
+    def uses_pool(self) -> bool:
+        return bool(self.pool_views)
+
+    @property
+    def needs_pool(self) -> bool:
+        """Whether an empty pool is an error."""
+        return self.uses_pool
+
     # What a method may use
 
     def labeled_view(self, raw: RawBatch) -> Tensor:
@@ -201,7 +210,7 @@ class Method(L.LightningModule):
             trainer.limit_val_batches = 0  # Lightning warns of an empty loader
         if stage == "fit" and self.data.info != self.info:
             require(
-                self.data.info.pool_size > 0 or not self.pool_views,
+                self.data.info.pool_size > 0 or not self.needs_pool,
                 f"The pool is empty, and {type(self).__name__} needs one. Give it images, or use Supervised.",
             )
             self.bind(self.data.info)

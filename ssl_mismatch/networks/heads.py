@@ -76,6 +76,21 @@ class Prototypes(nn.Module):
         self.similarity.copy_(similarity)
 
 
+class Metric(nn.Module):
+    """A fixed linear map of frozen features, which then get their old length back."""
+
+    center: Tensor
+    matrix: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("center", torch.zeros(width))
+        self.register_buffer("matrix", torch.eye(width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.normalize((features - self.center) @ self.matrix, dim=1) * features.norm(dim=1, keepdim=True)
+
+
 class NearestLabeled(nn.Module):
     """The cosine distance to the nearest labeled image: the unknown score on frozen features."""
 

@@ -6,3 +6,5 @@ ccpl_ablation: [CCPL, "CCPL:pri_weight=0", "CCPL:ood_weight=0", "CCPL:spl_weight
 chmatch_paper: [MixMatch, FixMatch, CoMatch, FlexMatch, CHMatch]
 chmatch_ablation: [CHMatch, "CHMatch:graph_matching=false", "CHMatch:coarse_head=false,graph_matching=false",
   "CHMatch:fixed_threshold=0.95", "CHMatch:growth=constant", "CHMatch:growth=exponential", "CHMatch:growth=logarithmic"]
+poolmatch_ablation: [PoolMatch, "PoolMatch:judge=false", "PoolMatch:balance=0", "PoolMatch:classifier_weight=0",
+  "PoolMatch:patience=0"]

@@ -84,7 +84,7 @@ def in_words(model: Method, stage: str) -> list[str]:
 def against_the_floor(model: Method, floor: float | None, config: Path | None) -> list[str]:
     """Whether the pool helped, or how to find out."""
     test = model.evaluation.results.get("test", NO_RESULT)
-    if not model.pool_views:
+    if not model.uses_pool:
         return ["It learned from the labeled images alone, so the pool neither helped nor harmed it."]
     if "accuracy" not in test.metrics:
         return []

@@ -72,7 +72,11 @@ def make_trainer(
     folder = RunFolder(
         Path(default_root_dir or new_folder()).expanduser(), bool(default_root_dir), logger is True, enable_report
     )
-    callbacks = [folder, Compilation(compile), *(callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else [])]
+    callbacks = [
+        folder,
+        Compilation(compile),
+        *(callbacks if isinstance(callbacks, list) else [callbacks] if callbacks else []),
+    ]
     if enable_progress_bar and not any(isinstance(c, L.pytorch.callbacks.ProgressBar) for c in callbacks):
         callbacks.append(StepProgressBar())
     if enable_checkpointing:

@@ -15,7 +15,7 @@ CHEAP_SECONDS = 10
 
 
 def is_cheap(model: Method) -> bool:
-    if not (model.pool_views and len(model.data.split.test) and model.trainer.world_size == 1):
+    if not (model.uses_pool and len(model.data.split.test) and model.trainer.world_size == 1):
         return False
     if not is_named_backbone(model.hparams["backbone"]):  # there may be no way to build a fresh one
         return False
