@@ -1,7 +1,28 @@
 import csv
+import statistics
 from pathlib import Path
 
 RESULTS = Path(__file__).parent / "results"
+BARE = ("--trainer.logger=false", "--trainer.enable_report=false")
+KEPT = [
+    "table",
+    "variant",
+    "config",
+    "method",
+    "seed",
+    "steps",
+    "test_accuracy",
+    "validation_accuracy",
+    "pool_auroc",
+    "test_auroc_seen",
+    "test_open_set_accuracy",
+    "pool_score_shared",
+    "pool_score_unknown",
+    "parameters",
+    "seconds_per_step",
+    "split",
+]
+CURVES = ("val/pool_", "similarity_ratio/", "pool/")
 
 
 def read(name):
@@ -14,3 +35,16 @@ def write(name, rows):
         writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
         writer.writeheader()
         writer.writerows({k: f"{v:.5g}" if isinstance(v, float) else v for k, v in row.items()} for row in rows)
+
+
+def write_runs(folder, runs):
+    """A comparison's runs, with their last validation and the means of the last tenth of their logged batches."""
+    rows = []
+    for run in runs:
+        rows.append(row := {name: run.get(name) for name in KEPT})
+        metrics = csv.DictReader((folder / run["folder"] / "metrics.csv").read_text().splitlines())
+        late = [line for line in metrics if int(line["step"]) > 0.9 * run["steps"]]
+        for name in (name for name in late[0] if name.startswith(CURVES)):
+            if values := [float(line[name]) for line in late if line[name]]:
+                row[name] = values[-1] if name.startswith("val/") else statistics.mean(values)
+    write(folder.name, rows)

@@ -25,6 +25,10 @@ class PoolFilter(StateCallback):
         self.register_buffer("kept", torch.zeros(pool_size, dtype=torch.bool, device=self.progress.device))
         self._members = torch.empty(0, dtype=torch.long)  # a copy on the host, where images are drawn
 
+    @property
+    def count(self) -> int:
+        return len(self._members)
+
     def update(self, kept: Tensor) -> None:
         self.kept.copy_(kept)
         self._members = self.kept.nonzero().squeeze(1).cpu()
@@ -34,8 +38,8 @@ class PoolFilter(StateCallback):
 
     def draw(self, pool: ImageSet, count: int) -> tuple[Tensor, Tensor]:
         """Images and their indices, with replacement. While none is kept they are arbitrary, and `kept` says so."""
-        indices = torch.randint(len(self._members) or len(pool), (count,))
-        indices = self._members[indices] if len(self._members) else indices
+        indices = torch.randint(self.count or len(pool), (count,))
+        indices = self._members[indices] if self.count else indices
         return send(pool.take(indices.numpy()), self.kept.device), send(indices, self.kept.device)
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssl_mismatch.callbacks.memories import MemoryBank, RunningMean
+from ssl_mismatch.callbacks.pool_filter import PoolFilter
 from ssl_mismatch.data.split import DataInfo
 from ssl_mismatch.data.stream import RawBatch
 from ssl_mismatch.devices import gather
@@ -19,7 +20,9 @@ from ssl_mismatch.networks.network import Network, evaluating
 RAMP_UP = 0.05
 REFERENCE_VIEWS = 1024  # strong views of labeled images, among which each pool image is ranked
 SURE_RANK, SURE_SHARE = 0.8, 0.7  # about this share of a shared class ranks so high, and few unknown images do
-LEAST_QUOTA, LEAST_SPARE_SHARE = 1e-3, 0.05
+JUNK_RANK, JUNK_SHARE = 0.15, 0.1  # images under this rank make up this share of the draws at most
+LEAST_KNOWN_SHARE = 0.1  # a pool with less is ignored
+LEAST_QUOTA, LEAST_SPARE_SHARE = 0.006, 0.05  # the first is shared among the classes
 ROWS_PER_OUTPUT, BALANCING_ROUNDS = 4, 5
 
 POOL_SAMPLE, NEIGHBORS = 8192, 10  # for the metric on frozen features
@@ -77,6 +80,7 @@ class PoolMatch(Method):
         else:
             self.network.heads["open"] = nn.Linear(self.network.width, num_classes + self.spare_outputs)
             self.fit = RunningMean(torch.tensor(1 / num_classes), decay=0.98)
+        self.in_use = PoolFilter()
 
     @property
     def needs_pool(self) -> bool:
@@ -90,6 +94,7 @@ class PoolMatch(Method):
         if not self.network.frozen:
             outputs = self.num_classes + self.spare_outputs
             self.recent = MemoryBank(max(info.pool_batch, ROWS_PER_OUTPUT * outputs), outputs)
+            self.in_use.reset(info.pool_size)
             self.register_buffer("known_prior", torch.full((info.pool_size,), 0.5))
             self.register_buffer("quotas", torch.full((outputs,), 1 / outputs))
 
@@ -101,13 +106,14 @@ class PoolMatch(Method):
             self._learn_metric()
 
     def before_step(self) -> None:
-        if self.judge and self.pool_views and self.uses_pool and self.steps_since(self.warmup) == 0:
-            self._judge_pool()
+        if self.pool_views and self.uses_pool and self.steps_since(self.warmup) == 0:
+            self.in_use.update(self._judge_pool() if self.judge else torch.ones_like(self.in_use.kept))
 
     def make_views(self, raw: RawBatch) -> Batch:
-        if self.uses_pool and self.steps_since(self.warmup) >= 0:
-            return super().make_views(raw)
-        return Batch(self.labeled_view(raw), raw.labels, (), raw.pool_indices)
+        if not self.in_use.count:
+            return Batch(self.labeled_view(raw), raw.labels, (), raw.pool_indices)
+        images, indices = self.in_use.draw(self.data.split.pool, len(raw.pool))
+        return super().make_views(raw._replace(pool=images, pool_indices=indices))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         classifier, known = self.network.classifier, slice(self.num_classes)
@@ -116,12 +122,13 @@ class PoolMatch(Method):
         if self.network.frozen:
             return terms
         head = self.network.heads["open"]
-        terms["supervised_open"] = F.cross_entropy(head(labeled), batch.labels)
+        # Until the pool is used, the encoder and the classifier learn exactly as the floor's do.
+        terms["supervised_open"] = F.cross_entropy(head(labeled if batch.pool else labeled.detach()), batch.labels)
         fit = self.fit.update(gather(terms["supervised"][None]).mean().neg().exp())
         if not batch.pool:
             return terms
 
-        with torch.no_grad():
+        with torch.no_grad(), self.network.frozen_statistics():
             targets = self._targets(head(self.network.embed(batch.pool[0])), self.known_prior[batch.pool_indices])
         self.note_pool(batch, targets[:, known].argmax(1), targets[:, known].sum(1))
         self.note("quota", self.quotas[known].clone())
@@ -140,19 +147,31 @@ class PoolMatch(Method):
         known, spare = network.heads["open"](features).split([self.num_classes, self.spare_outputs], dim=1)
         return spare.logsumexp(1) - known.logsumexp(1)
 
-    def _judge_pool(self) -> None:
-        """An image's prior of being known is the rank of its top logit among strong views of labeled images."""
+    def _judge_pool(self) -> Tensor:
+        """Set the priors and the quotas, and return which images to use.
+
+        An image's prior of being known is the rank of its top logit among strong views of labeled images.
+        """
         network, labeled = self.ema.network, self.data.split.labeled
         references = labeled.where(np.arange(REFERENCE_VIEWS) * len(labeled) // REFERENCE_VIEWS)
-        reference_tops = self.map_images(references, lambda images: network(self.views.strong(images)).amax(1))
+        with torch.random.fork_rng(devices=[]):  # so that this step's labeled views stay the floor's
+            reference_tops = self.map_images(references, lambda images: network(self.views.strong(images)).amax(1))
         tops, classes = self.map_images(self.data.split.pool, lambda images: torch.stack(network(images).max(1), 1)).T
         ranks = torch.searchsorted(reference_tops.sort().values, tops.contiguous())
         self.known_prior.copy_((ranks + 1) / (REFERENCE_VIEWS + 2))
 
+        # Much junk would take over BatchNorm's statistics. A little teaches the spare outputs what it is.
+        junk = self.known_prior < JUNK_RANK
+        used = ~junk | (junk.cumsum(0) <= JUNK_SHARE * (~junk).sum())
         sure = classes[self.known_prior > SURE_RANK].long().bincount(minlength=self.num_classes)
-        shares = (sure / len(classes) / SURE_SHARE).clamp(min=LEAST_QUOTA / max(1, self.num_classes / 10))
+        shares = sure / SURE_SHARE / used.sum().clamp(min=1)
+        if shares.sum() < LEAST_KNOWN_SHARE:
+            say("Hardly any pool image looks like a labeled class, so PoolMatch goes on without the pool.")
+            return torch.zeros_like(used)
+        shares = shares.clamp(min=LEAST_QUOTA / self.num_classes)
         shares *= ((1 - LEAST_SPARE_SHARE) / shares.sum()).clamp(max=1)
         self.quotas.copy_(torch.cat([shares, ((1 - shares.sum()) / self.spare_outputs).expand(self.spare_outputs)]))
+        return used
 
     def _targets(self, logits: Tensor, known_prior: Tensor) -> Tensor:
         """Sharpened predictions times the prior, pushed towards the quotas over the latest images (Sinkhorn)."""

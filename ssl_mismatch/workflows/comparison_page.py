@@ -89,7 +89,7 @@ def _against_mismatch(tables: list[Table]) -> Iterator[tuple[str, figures.Figure
     """One figure for each family of tables that differ in their pools alone."""
     families: dict[str, dict[float, Table]] = {}
     for table in tables:
-        share = table.runs[0].figure("pool_unknown_share")
+        share = next((share for run in table.runs if (share := run.figure("pool_unknown_share")) is not None), None)
         if share is not None:
             rest = {key: value for key, value in table.shared.items() if key not in POOL_SETTINGS}
             families.setdefault(repr(rest), {}).setdefault(round(100 * share, 1), table)
