@@ -1,112 +1,56 @@
-# Each experiment is its rows' command lines, for every seed. Seeds 0 to 4 are reported on test images.
+# Each experiment is a list of comparisons into one folder. Seeds 0 to 4 are reported on test images.
 # Seeds from 100 chose settings, on validation images.
 
-mnist:
-  data: mnist
-  seeds: [0, 1, 2, 3, 4]
-  rows:
-    Supervised: --config mnist_case1.yaml --model Supervised # it has the same images in every case
-    CCPL, Case 1: --config mnist_case1.yaml
-    CCPL, Case 2: --config mnist_case2.yaml
-    CCPL, Case 3: --config mnist_case3.yaml
-    CCPL, Case 4: --config mnist_case4.yaml
-    FixMatch, Case 1: --config mnist_case1.yaml --model FixMatch
-    FixMatch, Case 2: --config mnist_case2.yaml --model FixMatch
-    FixMatch, Case 3: --config mnist_case3.yaml --model FixMatch
-    FixMatch, Case 4: --config mnist_case4.yaml --model FixMatch
+digits:
+  - {configs: [digits_case1.yaml], methods: [all], seeds: [0]}
 
-mnist_case1:
-  data: mnist
-  flags: --config mnist_case1.yaml
-  seeds: [0, 1]
-  rows:
-    FlexMatch: --model FlexMatch
-    CHMatch: --model CHMatch
-    OpenMatch: --model OpenMatch
+mnist:
+  - {configs: [mnist_case1.yaml, mnist_case4.yaml], methods: [all], seeds: [0, 1, 2]}
+  - configs: [mnist_case1.yaml, mnist_case2.yaml, mnist_case3.yaml, mnist_case4.yaml]
+    methods: [FixMatch, CCPL, PoolMatch]
+    seeds: [0, 1, 2, 3, 4]
 
 mnist_float32:
-  data: mnist
-  flags: --config mnist_case1.yaml --trainer.precision 32-true
-  seeds: [0, 1, 2, 3, 4]
-  rows:
-    FixMatch, Case 1: --model FixMatch
+  - {configs: [mnist_case1.yaml], methods: [FixMatch], seeds: [0, 1, 2, 3, 4], flags: --trainer.precision 32-true}
 
-ccpl_case1:
-  data: mnist
-  flags: --config mnist_case1.yaml --model.lr 0.03 --model.weight_decay 0.0005
-  seeds: [101, 102]
-  rows:
-    defaults: ""
-    weak gradient: --model.weak_gradient true
-    weak gradient, no BatchNorm: --model.weak_gradient true --model.batch_norm false
-    weak gradient, nonnegative: --model.weak_gradient true --model.nonnegative true
+poolmatch_ablation:
+  - {configs: [mnist_case1.yaml, mnist_case4.yaml], methods: [poolmatch_ablation], seeds: [100, 101]}
 
-ccpl_case4:
-  data: mnist
-  flags: --config mnist_case4.yaml --model.lr 0.03 --model.weight_decay 0.0005
-  seeds: [101, 102]
-  rows:
-    defaults: ""
-    weak gradient: --model.weak_gradient true
-    queues of 2,000: --model.queue_length 2000
+frozen:
+  - configs: [cifar10_case1.yaml, cifar10_case4.yaml]
+    methods: [PoolMatch, "PoolMatch:emphasis=0", "PoolMatch:whitening=false"]
+    seeds: [0, 1, 2, 3, 4]
+    flags: >-
+      --model.backbone vit_small_patch14_dinov2.lvd142m --model.input_size 112 --data.labels_per_class 4
+      --trainer.max_steps 1000 --trainer.val_check_interval 5000
 
-ccpl_no_warmup:
-  data: mnist
-  flags: --config mnist_case4.yaml --model.lr 0.03 --model.weight_decay 0.0005
-  seeds: [100, 101, 102]
-  rows:
-    Supervised: --model Supervised
-    plain: --model.warmup 0 --model.ramp_up 0.3 --model.batch_norm false --model.weak_gradient true
-    nonnegative: --model.warmup 0 --model.ramp_up 0.3 --model.batch_norm false --model.weak_gradient true --model.nonnegative true
-    nonnegative, no weak gradient: --model.warmup 0 --model.ramp_up 0.3 --model.batch_norm false --model.nonnegative true
-
-cifar10_case4_short:
-  data: cifar10
-  flags: --config cifar10_case4.yaml --trainer.max_steps 3000 --trainer.val_check_interval 1000
-  seeds: [0]
-  rows:
-    CCPL: --model CCPL
-    Supervised: --model Supervised
+ccpl_readings:
+  - configs: [mnist_case1.yaml]
+    methods: [CCPL, "CCPL:weak_gradient=true", "CCPL:weak_gradient=true,batch_norm=false",
+      "CCPL:weak_gradient=true,nonnegative=true"]
+    seeds: [101, 102]
+    flags: &first_recipe --model.lr 0.03 --model.weight_decay 0.0005
+  - configs: [mnist_case4.yaml]
+    methods: [CCPL, "CCPL:weak_gradient=true", "CCPL:queue_length=2000"]
+    seeds: [101, 102]
+    flags: *first_recipe
+  - configs: [mnist_case4.yaml]
+    methods:
+      - CCPL:warmup=0,ramp_up=0.3,batch_norm=false,weak_gradient=true
+      - CCPL:warmup=0,ramp_up=0.3,batch_norm=false,weak_gradient=true,nonnegative=true
+      - CCPL:warmup=0,ramp_up=0.3,batch_norm=false,nonnegative=true
+    seeds: [100, 101, 102]
+    flags: *first_recipe
 
 cifar10_case4:
-  data: cifar10
-  flags: --config cifar10_case4.yaml
-  seeds: [0]
-  rows:
-    CCPL: --model CCPL
-    Supervised: --model Supervised
-    FixMatch: --model FixMatch
+  - {configs: [cifar10_case4.yaml], methods: [CCPL], seeds: [0], flags: --trainer.max_steps 3000}
+  - {configs: [cifar10_case4.yaml], methods: [CCPL, FixMatch, PoolMatch], seeds: [0]}
 
 cifar100_subset:
-  data: cifar100
-  flags: >-
-    --config cifar100_2500.yaml --data.classes [flowers,fruit_and_vegetables,large_carnivores,vehicles_1]
-    --model.backbone small_cnn --data.batch_size 32 --data.unlabeled_ratio 2 --trainer.max_steps 1500
-  seeds: [0, 1]
-  rows:
-    Supervised: --model Supervised
-    FixMatch: --model FixMatch
-    FlexMatch: --model FlexMatch
-    CHMatch: --model CHMatch
-    CHMatch, growing K alone: --model.coarse_head false --model.graph_matching false
-    CHMatch, no graph matching: --model.graph_matching false
-    CHMatch, fixed threshold: --model.fixed_threshold 0.95
-    CHMatch, fixed K: --model.growth constant
-
-mnist_recipe:
-  data: mnist
-  flags: --config mnist_case1.yaml --model Supervised --trainer.val_check_interval 5000 --data.pool_per_class 100
-  seeds: [101, 102, 100]
-  rows:
-    lr 0.1: --model.lr 0.1 --model.weight_decay 0.0005 --trainer.max_steps 1500
-    lr 0.1, decay 0.002: --model.lr 0.1 --model.weight_decay 0.002 --trainer.max_steps 1500
-    lr 0.1, mostly strong: --model.lr 0.1 --model.weight_decay 0.0005 --trainer.max_steps 1500 --model.labeled_strong_share 0.8
-    lr 0.1, 2,500 steps: --model.lr 0.1 --model.weight_decay 0.0005 --trainer.max_steps 2500
-
-mnist_recipe_pool:
-  data: mnist
-  flags: --config mnist_case1.yaml --trainer.val_check_interval 5000 --model.lr 0.1 --model.weight_decay 0.002
-  seeds: [101, 102]
-  rows:
-    32 + 64, 1,500 steps: --data.unlabeled_ratio 2 --trainer.max_steps 1500
-    32 + 32, 2,400 steps: --data.unlabeled_ratio 1 --trainer.max_steps 2400
+  - configs: [cifar100_2500.yaml]
+    methods: [FixMatch, FlexMatch, CHMatch, "CHMatch:coarse_head=false,graph_matching=false",
+      "CHMatch:graph_matching=false", "CHMatch:fixed_threshold=0.95", "CHMatch:growth=constant"]
+    seeds: [0, 1]
+    flags: >-
+      --data.classes [flowers,fruit_and_vegetables,large_carnivores,vehicles_1] --model.backbone small_cnn
+      --data.batch_size 32 --data.unlabeled_ratio 2 --trainer.max_steps 1500

@@ -4,24 +4,8 @@ from pathlib import Path
 
 RESULTS = Path(__file__).parent / "results"
 BARE = ("--trainer.logger=false", "--trainer.enable_report=false")
-KEPT = [
-    "table",
-    "variant",
-    "config",
-    "method",
-    "seed",
-    "steps",
-    "test_accuracy",
-    "validation_accuracy",
-    "pool_auroc",
-    "test_auroc_seen",
-    "test_open_set_accuracy",
-    "pool_score_shared",
-    "pool_score_unknown",
-    "parameters",
-    "seconds_per_step",
-    "split",
-]
+KEPT = ("table", "variant", "seed", "steps", "test_accuracy", "validation_accuracy", "pool_auroc", "test_auroc_seen")
+KEPT += ("test_open_set_accuracy", "pool_score_shared", "pool_score_unknown", "parameters", "seconds_per_step", "split")
 CURVES = ("val/pool_", "similarity_ratio/", "pool/")
 
 

@@ -5,33 +5,36 @@ python benchmarks/tables.py
 
 import re
 import statistics
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import records
+from scipy.special import stdtrit
 
 ROOT = Path(__file__).parent.parent
-CCPL_PAPER_MNIST = {
-    "Supervised": ["87.92"] * 4,
-    "FixMatch": ["97.02", "96.15", "95.25", "92.34"],
-    "CCPL": ["98.13", "97.11", "96.04", "94.25"],
-}
-# 100 minus the paper's error on all of CIFAR-100 with WRN-28-2: with 2,500 labels, and with 400.
+PAPER = {row["method"]: row for row in records.read("ccpl_paper")}  # its Tables II, IV and VIII
+ALIGNED = "distribution_alignment=true"
+# The name, and 100 minus the paper's error on all of CIFAR-100 with WRN-28-2: with 2,500 labels, and with 400.
 CHMATCH_PAPER = {
-    "FixMatch": ["65.47", "43.66"],
-    "FlexMatch": ["67.49", "50.77"],
-    "CHMatch": ["68.68", "54.77"],
-    "CHMatch, growing K alone": ["", "51.17"],
-    "CHMatch, no graph matching": ["", "52.86"],
-    "CHMatch, fixed threshold": ["", "49.86"],
-    "CHMatch, fixed K": ["", "50.44"],
+    "Supervised": ["Supervised", "", ""],
+    "FixMatch": ["FixMatch", "65.47", "43.66"],
+    "FlexMatch": ["FlexMatch", "67.49", "50.77"],
+    f"CHMatch ({ALIGNED})": ["CHMatch", "68.68", "54.77"],
+    f"CHMatch (coarse_head=false, graph_matching=false, {ALIGNED})": ["CHMatch, growing K alone", "", "51.17"],
+    f"CHMatch (graph_matching=false, {ALIGNED})": ["CHMatch, no graph matching", "", "52.86"],
+    f"CHMatch (fixed_threshold=0.95, {ALIGNED})": ["CHMatch, fixed threshold", "", "49.86"],
+    f"CHMatch (growth=constant, {ALIGNED})": ["CHMatch, fixed K", "", "50.44"],
 }
 
 
-def by_row(name):
-    rows = {}
+def grouped(name, seeds=range(1000)):
+    """The runs by table and variant."""
+    groups = defaultdict(list)
     for run in records.read(name):
-        rows.setdefault(run["row"], []).append(run)
-    return rows
+        if int(run["seed"]) in seeds:
+            groups[run["table"], run["variant"]].append(run)
+    return groups
 
 
 def spread(runs, column, scale=100, digits=2):
@@ -47,42 +50,102 @@ def mean(runs, column):
     return statistics.mean(float(run[column]) for run in runs)
 
 
+def gain(groups, table, variant, column="test_accuracy"):
+    """Over the floor, paired by seed, with half of the 95% interval."""
+    floor = {run["seed"]: float(run[column]) for run in groups[table, "Supervised"]}
+    gains = [100 * (float(run[column]) - floor[run["seed"]]) for run in groups[table, variant] if run["seed"] in floor]
+    if len(gains) < 2:
+        return "".join(f"{value:+.2f}" for value in gains)
+    margin = stdtrit(len(gains) - 1, 0.975) * statistics.stdev(gains) / len(gains) ** 0.5
+    return f"{statistics.mean(gains):+.2f} ± {margin:.2f}"
+
+
 def mnist():
-    runs = by_row("mnist")
-    yield ["", *(f"Case {case}" for case in "1234")]
-    for method, paper in CCPL_PAPER_MNIST.items():
-        yield [
-            method,
-            *(spread(runs.get(f"{method}, Case {c}", runs.get(method, [])), "test_accuracy") for c in "1234"),
+    groups, cases = grouped("mnist"), [f"mnist_case{case}" for case in "1234"]
+    yield ["", *(f"Case {case}" for case in "1234"), "pool AUROC, Case 4"]
+    for method in ("Supervised", "FixMatch", "CCPL", "PoolMatch"):
+        accuracies = (spread(groups[case, method], "test_accuracy") for case in cases)
+        yield [method, *accuracies, spread(groups[cases[-1], method], "pool_auroc", 1, 3)]
+    yield ["*CCPL in its paper*", *(f"*{PAPER['CCPL'][case]}*" for case in cases), ""]
+
+
+def mnist_all():
+    groups, cases = grouped("mnist", range(3)), ("mnist_case1", "mnist_case4")
+    yield ["", "seeds", "Case 1", "*paper*", "Case 4", "*paper*", "gain, Case 4", "pool AUROC, Case 1 / 4"]
+    methods = [method for table, method in groups if table == cases[1]]
+    for method in sorted(methods, key=lambda method: -mean(groups[cases[1], method], "test_accuracy")):
+        runs, published = [groups[case, method] for case in cases], PAPER.get(method, {})
+        accuracies = [
+            (spread(own, "test_accuracy"), published.get(case, "")) for own, case in zip(runs, cases, strict=True)
         ]
-        yield ["*in the paper*", *(f"*{figure}*" for figure in paper)]
+        aurocs = " / ".join(f"{mean(own, 'pool_auroc'):.2f}" for own in runs if own)
+        seeds = " / ".join(dict.fromkeys(str(len(own)) for own in runs))
+        paired = gain(groups, cases[1], method) if method != "Supervised" else "*the floor*"
+        yield [method, seeds, *accuracies[0], *accuracies[1], paired, aurocs]
 
 
-def mnist_case1():
-    runs = {row.removesuffix(", Case 1"): runs for row, runs in (by_row("mnist") | by_row("mnist_case1")).items()}
-    yield ["", "seeds", "accuracy", "pool AUROC", "test AUROC", "open-set accuracy"]
-    for row, seeds in runs.items():
-        if "Case" not in row:
-            aurocs = (spread(seeds, column, 1) for column in ("pool_auroc", "test_auroc_seen"))
-            yield [
-                row,
-                len(seeds),
-                spread(seeds, "test_accuracy"),
-                *aurocs,
-                spread(seeds, "test_open_set_accuracy", 100, 1),
-            ]
+def digits():
+    runs = sorted(records.read("digits"), key=lambda run: float(run["test_accuracy"]))
+    yield ["methods", "the lowest", "the floor", "the highest"]
+    floor = next(run for run in runs if run["variant"] == "Supervised")
+    yield [len(runs), *(f"{spread([run], 'test_accuracy')} ({run['variant']})" for run in (runs[0], floor, runs[-1]))]
 
 
 def precision():
     yield ["", "float32", "bf16"]
-    for row, runs in by_row("mnist_float32").items():
-        yield [row, spread(runs, "test_accuracy"), spread(by_row("mnist")[row], "test_accuracy")]
+    runs = (grouped(name)["mnist_case1", "FixMatch"] for name in ("mnist_float32", "mnist"))
+    yield ["FixMatch, Case 1", *(spread(seeds, "test_accuracy") for seeds in runs)]
+
+
+def poolmatch_mnist():
+    groups = grouped("mnist")
+    yield ["", "accuracy", "half the paper's CCPL error", "gain over the floor", "pool AUROC", "test AUROC"]
+    for case in "1234":
+        runs, goal = groups[table := f"mnist_case{case}", "PoolMatch"], 50 + float(PAPER["CCPL"][table]) / 2
+        aurocs = (spread(runs, column, 1, 3) for column in ("pool_auroc", "test_auroc_seen"))
+        yield [
+            f"Case {case}",
+            spread(runs, "test_accuracy"),
+            f"{goal + 1e-6:.2f}",
+            gain(groups, table, "PoolMatch"),
+            *aurocs,
+        ]
+
+
+def poolmatch_ablation():
+    groups, cases = grouped("poolmatch_ablation"), ("mnist_case1", "mnist_case4")
+    yield ["", "seeds", "Case 1", "pool AUROC", "Case 4", "pool AUROC"]
+    for variant in sorted({variant for _, variant in groups}):
+        runs = [groups[case, variant] for case in cases]
+        cells = [(spread(own, "validation_accuracy"), spread(own, "pool_auroc", 1, 3)) for own in runs]
+        yield [variant, min(map(len, runs)), *cells[0], *cells[1]]
+
+
+def poolmatch_frozen():
+    groups, cases = grouped("frozen"), ("cifar10_case1", "cifar10_case4")
+    yield ["", "Case 1", "gain", "Case 4", "gain"]
+    for variant in sorted({variant for _, variant in groups}, key=lambda variant: (variant != "Supervised", variant)):
+        gains = [gain(groups, case, variant) if variant != "Supervised" else "" for case in cases]
+        accuracies = [spread(groups[case, variant], "test_accuracy") for case in cases]
+        yield [variant, accuracies[0], gains[0], accuracies[1], gains[1]]
+
+
+def poolmatch_pools():
+    columns = list(product(("scratch", "frozen"), ("even", "uneven")))
+    groups = {route: grouped(f"pools_{route}") for route, _ in columns}
+    yield ["", *(f"{route}, {labels} labels" for route, labels in columns)]
+    floors = [groups[route][f"{route}_all_unknown_{labels}", "Supervised"] for route, labels in columns]
+    yield ["*seeds*", *map(len, floors)]
+    yield ["*the floor's accuracy*", *(spread(runs, "test_accuracy", digits=1) for runs in floors)]
+    for pool in ("all_unknown", "pure_noise", "one_shared", "long_tailed", "all_shared"):
+        gains = (gain(groups[route], f"{route}_{pool}_{labels}", "PoolMatch") for route, labels in columns)
+        yield [pool.replace("_", " "), *(text or "not run" for text in gains)]
 
 
 def weights_and_ratios(runs, case, stage):
     """Mean w of shared and unknown images, their AUROC, and mean t_k of private and shared classes."""
     w = [1 - mean(runs, f"{stage}pool_score_{kind}") for kind in ("shared", "unknown")]
-    t = [mean(runs, column) for column in runs[0] if column.startswith("similarity_ratio/")]
+    t = [mean(runs, column) for column, value in runs[0].items() if column.startswith("similarity_ratio/") and value]
     t = [statistics.mean(t[: case + 1]), statistics.mean(t[case + 1 :])]
     return [f"{w[0]:.2f} / {w[1]:.2f}", spread(runs, f"{stage}pool_auroc", 1), f"{t[0]:.3f} / {t[1]:.3f}"]
 
@@ -93,33 +156,80 @@ DIAGNOSTICS = ["w, shared / unknown", "AUROC of w", "t, private / shared"]
 def ccpl_weights():
     yield ["", *DIAGNOSTICS]
     for case in range(1, 5):
-        yield [f"MNIST Case {case}", *weights_and_ratios(by_row("mnist")[f"CCPL, Case {case}"], case, "")]
-    yield ["CIFAR-10 Case 4, 3,000 steps", *weights_and_ratios(by_row("cifar10_case4_short")["CCPL"], 4, "")]
+        yield [f"MNIST Case {case}", *weights_and_ratios(grouped("mnist")[f"mnist_case{case}", "CCPL"], case, "")]
+    for run in (run for run in records.read("cifar10_case4") if run["variant"] == "CCPL"):
+        yield [f"CIFAR-10 Case 4, {int(run['steps']):,} steps", *weights_and_ratios([run], 4, "")]
 
 
 def ccpl_readings():
     yield ["case", "reading", "seeds", "validation accuracy", *DIAGNOSTICS]
-    for name, case, prefix in (("ccpl_case1", 1, ""), ("ccpl_case4", 4, ""), ("ccpl_no_warmup", 4, "no warm-up: ")):
-        for row, runs in by_row(name).items():
-            cells = [len(runs), spread(runs, "val/accuracy", 100, 1)]
-            if row == "Supervised":
-                yield [case, "*the floor*", *cells, "", spread(runs, "val/pool_auroc", 1), ""]
-            else:
-                yield [case, prefix + row, *cells, *weights_and_ratios(runs, case, "val/")]
+    for (table, variant), runs in sorted(grouped("ccpl_readings").items()):
+        case, cells = int(table[-1]), [len(runs), spread(runs, "validation_accuracy", 100, 1)]
+        if variant == "Supervised":
+            yield [case, "*the floor*", *cells, "", spread(runs, "val/pool_auroc", 1), ""]
+        else:
+            yield [case, variant[6:-1] or "defaults", *cells, *weights_and_ratios(runs, case, "val/")]
 
 
 def cifar10():
-    yield ["", "accuracy at 3,000 steps", "pool AUROC", "at 15,000 steps", "in the paper"]
-    short, full = by_row("cifar10_case4_short"), by_row("cifar10_case4")
-    for row, paper in {"Supervised": "69.83", "FixMatch": "80.77", "CCPL": "85.82"}.items():
-        accuracies = [spread(runs.get(row, []), "test_accuracy") or "not run" for runs in (short, full)]
-        yield [row, accuracies[0], spread(short.get(row, []), "pool_auroc", 1), accuracies[1], paper]
+    yield ["", "3,000 steps", "pool AUROC", "15,000 steps", "pool AUROC", "*paper*"]
+    for method in ("Supervised", "FixMatch", "CCPL", "PoolMatch"):
+        cells, runs = [], [run for run in records.read("cifar10_case4") if run["variant"] == method]
+        for steps in ("3000", "15000"):
+            own = [run for run in runs if run["steps"] == steps]
+            cells += [spread(own, "test_accuracy") or "not run", spread(own, "pool_auroc", 1)]
+        yield [method, *cells, PAPER.get(method, {}).get("cifar10_case4", "")]
 
 
 def cifar100():
     yield ["", "accuracy", "*paper, 25 labels a class*", "*paper, 4 labels a class*"]
-    for row, runs in by_row("cifar100_subset").items():
-        yield [row, spread(runs, "test_accuracy"), *CHMATCH_PAPER.get(row, ["", ""])]
+    for variant, (name, *paper) in CHMATCH_PAPER.items():
+        yield [name, spread(grouped("cifar100_subset")["cifar100_2500", variant], "test_accuracy"), *paper]
+
+
+def speed_peer():
+    yield ["", "pool images", "semilearn", "ours", "in float32", "semilearn with our allocator setting"]
+    for row in records.read("speed_peer"):
+        peer, ours = float(row["peer"]), [float(row[name]) for name in ("default", "float32") if row[name]]
+        cells = [f"{seconds:.2f} s, **{peer / seconds:.1f}x**" for seconds in ours]
+        if row["peer_with_allocator"]:
+            helped = float(row["peer_with_allocator"])
+            cells.append(f"{helped:.2f} s; ours is {helped / ours[0]:.1f}x, or {helped / ours[1]:.1f}x in float32")
+        yield [row["method"], row["pool"], f"{peer:.2f} s", *cells, *[""] * (3 - len(cells))]
+
+
+def speed_steps():
+    rows = {row.pop("method"): {key: float(value) for key, value in row.items()} for row in records.read("speed_steps")}
+    yield ["", "WRN-28-2", "of bare", "of FixMatch", "*that in the CCPL paper*", "small CNN", "of bare"]
+    for method, row in rows.items():
+        published = PAPER.get(method, {}).get("seconds_per_step")
+        published = f"{float(published) / float(PAPER['FixMatch']['seconds_per_step']):.1f}x" if published else ""
+        wide, small = (
+            [f"{1000 * row[n]:.0f} ms", f"{row[n] / row[f'{n}_bare']:.2f}x"] for n in ("wrn_28_2", "small_cnn")
+        )
+        yield [method, *wide, f"{row['wrn_28_2'] / rows['FixMatch']['wrn_28_2']:.2f}x", published, *small]
+
+
+def speed_views():
+    yield ["side", "batch", "ours", "Pillow", "speed-up"]
+    for row in records.read("speed_views"):
+        ours, pillow = float(row["microseconds"]), float(row["pillow"])
+        yield [f"{row['size']} px", row["batch"], f"{ours:.0f} µs", f"{pillow:.0f} µs", f"{pillow / ours:.1f}x"]
+
+
+def speed_state():
+    rows = records.read("speed_state")
+    yield ["", *(f"{classes} classes" for classes in dict.fromkeys(row["classes"] for row in rows))]
+    for part in dict.fromkeys(row["part"] for row in rows):
+        yield [part, *(f"{float(r['milliseconds']):.2f} ms, {r['calls']} calls" for r in rows if r["part"] == part)]
+
+
+def speed_files():
+    yield ["", "photos", "time", "bare script", "ratio", "importing its libraries"]
+    for row in records.read("speed_files"):
+        ours, bare, imports = (float(row[name]) for name in ("seconds", "bare", "imports"))
+        cells = [f"{ours:.1f} s", f"{bare:.1f} s", f"{ours / bare:.2f}x", f"{imports:.1f} s"]
+        yield [f"`{row['command']}`", f"{int(row['photos']):,}", *cells]
 
 
 def plain(name, columns):
@@ -134,11 +244,13 @@ def plain(name, columns):
     return table
 
 
-TABLES = {
-    table.__name__: table for table in (mnist, mnist_case1, precision, ccpl_weights, ccpl_readings, cifar10, cifar100)
-}
-TABLES |= {
-    "speed": plain("speed", {"": "{row}", "seconds a step": "{seconds_per_step:.2f}", "speed-up": "{speed_up:.1f}x"}),
+COMPUTED = [mnist, mnist_all, digits, precision, ccpl_weights, ccpl_readings, cifar10, cifar100]
+COMPUTED += [poolmatch_mnist, poolmatch_ablation, poolmatch_frozen, poolmatch_pools]
+COMPUTED += [speed_peer, speed_steps, speed_views, speed_state, speed_files]
+TABLES = {table.__name__: table for table in COMPUTED} | {
+    "speed_start": plain(
+        "speed_start", {"": "`{command}`", "time": "{seconds:.2f} s", "importing alone": "{needs}: {imports:.2f} s"}
+    ),
     "faults": plain(
         "faults",
         {"": "{row}", "SIGKILL": "{SIGKILL:.0f}", "SIGTERM": "{SIGTERM:.0f}", "Ctrl-C": "{SIGINT:.0f}"}

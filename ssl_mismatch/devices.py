@@ -1,5 +1,7 @@
 """Moving tensors to a device and between ranks. The collectives do nothing in a single process."""
 
+from collections.abc import Iterable
+
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -10,6 +12,16 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)  # a copy from unpinned memory may wait for the GPU
     return tensor.to(device)
+
+
+def joined(parts: Iterable[Tensor], most_rows: int) -> Tensor:
+    """`torch.cat` of parts as they are made. Kept in a list, each would pin its batch's freed memory in the heap."""
+    whole, filled = torch.empty(0), 0
+    for part in parts:
+        whole = whole if filled else part.new_empty(most_rows, *part.shape[1:])
+        whole[filled : filled + len(part)] = part
+        filled += len(part)
+    return whole[:filled]
 
 
 def gather(rows: Tensor) -> Tensor:

@@ -50,10 +50,25 @@ def test_the_quick_start_in_a_real_process():
     }
 
 
+def words_and_modules(*commands):
+    script = "import sys; from ssl_mismatch.cli import main\nfor command in sys.argv[1:]:\n"
+    script += "    try: main(command.split())\n    except SystemExit: pass\nprint(*sys.modules)"
+    return set(re.split(r"[\s,]+", subprocess.check_output([sys.executable, "-c", script, *commands], text=True)))
+
+
 def test_help_and_list_need_no_torch():
-    script = "import sys; from ssl_mismatch.cli import main; main(['--help']); main(['list']); print(*sys.modules)"
-    words = set(re.split(r"[\s,]+", subprocess.check_output([sys.executable, "-c", script], text=True)))
-    assert {"fit", *METHODS, *preset_names()} <= words and "torch" not in words
+    words = words_and_modules("--help", "list", "compare --help")
+    assert {"fit", "--seeds", *METHODS, *preset_names()} <= words and "torch" not in words
+
+
+def test_wandb_timm_and_figures_load_only_when_used():
+    words = words_and_modules("fit --config digits_case1.yaml --trainer.max_steps 2 --trainer.enable_report false")
+    assert "gets" in words and not {"wandb", "timm", "ssl_mismatch.reporting.figures"} & words
+
+
+def test_the_time_spent_on_data_is_reported(toy):
+    assert lightning("fit", "--model=FixMatch", *toy_flags(toy), "--trainer.default_root_dir=run") == 0
+    assert float([row for row in read_metrics(Path("run/metrics.csv")) if row["lr"]][-1]["speed/data_seconds"]) > 0
 
 
 def test_fit_explains_its_settings(capsys):

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -71,21 +69,3 @@ def test_cuda_graphs_learn(method, toy, capsys):
     assert trainer.callback_metrics["val/accuracy"] > 0.85
     assert "Compiling failed" not in capsys.readouterr().out
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "unwanted"),
-    [
-        (["--help"], "torch"),
-        (["list"], "torch"),
-        (["compare", "--help"], "torch"),
-        (["fit", "--config=digits_case1.yaml", "--trainer.max_steps=2", "--trainer.enable_report=false"], "wandb timm"),
-    ],
-)
-def test_commands_import_only_what_they_use(arguments, unwanted):
-    check = (
-        "import sys, atexit; atexit.register(lambda: print(*sys.modules)); from ssl_mismatch.cli import main; main()"
-    )
-    modules = subprocess.check_output([sys.executable, "-c", check, *arguments], text=True).splitlines()[-1].split()
-    assert "ssl_mismatch.cli" in modules
-    assert not {*unwanted.split(), "ssl_mismatch.reporting.figures"} & set(modules)

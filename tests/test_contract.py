@@ -7,7 +7,18 @@ import lightning as L
 import numpy as np
 import pytest
 import torch
-from helpers import METHODS, SignalAt, TinyEncoder, build, differences, toy_data, train
+from helpers import (
+    METHODS,
+    SignalAt,
+    TinyEncoder,
+    build,
+    differences,
+    lightning,
+    summary,
+    toy_data,
+    train,
+    write_class_folders,
+)
 from lightning.pytorch.plugins import MixedPrecision
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -76,6 +87,16 @@ def test_learns_under_a_stock_trainer_and_reloads(method, device, toy):
 def test_stays_finite_on_awkward_data(method, device, split, toy):
     model, _ = train(method, toy_data(toy, **split), 10, accelerator=device)
     assert_finite(model)
+
+
+def test_the_command_trains_on_a_tiny_folder_offline(method, monkeypatch):
+    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("it tried to download"))
+    write_class_folders("labeled", {"red": 4, "green": 7, "blue": 1})
+    write_class_folders("pool", {"green": 3, "noise": 2}, seed=1)
+    flags = ["--data.labeled=labeled", "--data.unlabeled=pool", "--data.image_size=16", "--data.batch_size=4"]
+    flags += ["--model.backbone=small_cnn", "--trainer.max_steps=3", "--trainer.enable_report=false"]
+    assert lightning("fit", f"--model={method}", *flags, "--trainer.default_root_dir=run") == 0
+    assert (summary()["method"], summary()["steps"]) == (method, 3)
 
 
 def test_stays_finite_when_nothing_passes(method, toy):

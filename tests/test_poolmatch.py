@@ -88,7 +88,7 @@ def test_the_metric_on_frozen_features(toy):
     ridge = (0.1 + 32 / 60) * np.trace(noise) / 32 * np.eye(32)
     means = np.array([labeled[data.split.labeled.labels == k].mean(0) for k in range(3)])
     ratios, axes = eigh(np.cov(pool.T) + 0.1 * np.cov(means.T) + ridge, noise + ridge)
-    expected = (labeled - means.mean(0)) @ axes * (ratios / ratios[15]).clip(1, 6) ** 0.25
+    expected = (labeled - means.mean(0)) @ axes * (ratios / ratios[15]).clip(1, 10) ** 0.35
     expected *= 6 / np.linalg.norm(expected, axis=1, keepdims=True)
     mapped = network.classifier[0](torch.from_numpy(labeled).float()).numpy()
     np.testing.assert_allclose(mapped @ mapped.T, expected @ expected.T, atol=0.2)  # the axes' signs are arbitrary

@@ -11,7 +11,7 @@ Finished runs are skipped and unfinished ones resumed. Flags of `fit`, such as -
 With --output alone it tabulates the run folders that are there."""
 METHODS = """names, each with any arguments of its own (CCPL:pri_weight=0,ramp_up=0.1), or one of the sets all,
 ccpl_paper, ccpl_ablation, chmatch_paper, chmatch_ablation and poolmatch_ablation;
- by default each config's method"""
+by default each config's method"""
 
 
 class Parser(argparse.ArgumentParser):

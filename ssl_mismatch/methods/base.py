@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import lightning as L
 import torch
@@ -20,29 +20,16 @@ from ssl_mismatch.data.images import ImageSet
 from ssl_mismatch.data.module import SplitDataModule
 from ssl_mismatch.data.split import DataInfo
 from ssl_mismatch.data.stream import EvaluationBatch, RawBatch
-from ssl_mismatch.devices import gather
+from ssl_mismatch.devices import gather, joined, send
 from ssl_mismatch.messages import InputError, listed, require
 from ssl_mismatch.methods import saving
+from ssl_mismatch.methods.batch import Batch, Prediction
+from ssl_mismatch.methods.checks import check_trainer
 from ssl_mismatch.methods.optimizer import clip_pretrained_gradients, sgd_with_cosine_decay
 from ssl_mismatch.networks.backbones import build_backbone
 from ssl_mismatch.networks.embedding import make_embedder
 from ssl_mismatch.networks.heads import NearestLabeled
 from ssl_mismatch.networks.network import AUTOCAST_DTYPES, Network, evaluating
-
-
-class Batch(NamedTuple):
-    """Augmented images. `pool` has one tensor for each of the method's `pool_views`."""
-
-    labeled: Tensor
-    labels: Tensor
-    pool: tuple[Tensor, ...]
-    pool_indices: Tensor
-    extra: tuple[Tensor, ...] = ()  # whatever else a method's `make_views` draws
-
-
-class Prediction(NamedTuple):
-    logits: Tensor
-    unknown_score: Tensor
 
 
 class Method(L.LightningModule):
@@ -157,8 +144,8 @@ class Method(L.LightningModule):
         """Apply a function to a whole set without gradient. The ranks share the work, and all get the result."""
         with torch.no_grad(), self._precision():
             batches = self.data.evaluation_stream({"images": images})
-            results = [function(batch.images.to(self.device)) for batch in batches]
-        return gather(torch.cat(results))[: len(images)]
+            results = joined((function(send(batch.images, self.device)) for batch in batches), len(images))
+        return gather(results)[: len(images)]
 
     def score_pool(self) -> Tensor:
         """The averaged network's `unknown_score` for every pool image."""
@@ -197,7 +184,7 @@ class Method(L.LightningModule):
 
     def setup(self, stage: str) -> None:
         network, trainer = self.network, self.trainer
-        _check_trainer(trainer, network)
+        check_trainer(trainer, network)
         embeds_once = network.cacheable and not self.pool_views
         dtype = AUTOCAST_DTYPES.get(trainer.precision)
         embedder = make_embedder(network, trainer.strategy.root_device, dtype) if embeds_once else None
@@ -297,13 +284,3 @@ class Method(L.LightningModule):
             for network in (self.network, self.ema.network):
                 stack.enter_context(network.encoder_precision(AUTOCAST_DTYPES.get(self.trainer.precision)))
             yield
-
-
-def _check_trainer(trainer: L.Trainer, network: Network) -> None:
-    supported = trainer.precision in ("32-true", *AUTOCAST_DTYPES)
-    require(supported, f"Use the precision 32-true, bf16-mixed or 16-mixed, not {trainer.precision}.")
-    fused = any(isinstance(layer, nn.BatchNorm2d) and type(layer) is not nn.BatchNorm2d for layer in network.modules())
-    require(
-        not (fused and getattr(trainer.strategy, "_layer_sync", None)),
-        "sync_batchnorm would drop the activations that this backbone keeps in its BatchNorm layers. Leave it off.",
-    )

@@ -26,7 +26,7 @@ LEAST_QUOTA, LEAST_SPARE_SHARE = 0.006, 0.05  # the first is shared among the cl
 ROWS_PER_OUTPUT, BALANCING_ROUNDS = 4, 5
 
 POOL_SAMPLE, NEIGHBORS = 8192, 10  # for the metric on frozen features
-RIDGE, CLASS_MEANS_WEIGHT, LARGEST_RATIO = 0.1, 0.1, 6
+RIDGE, CLASS_MEANS_WEIGHT, LARGEST_RATIO = 0.1, 0.1, 10
 
 
 class PoolMatch(Method):
@@ -64,7 +64,7 @@ class PoolMatch(Method):
         classifier_weight: float = 1.0,
         patience: float = 2.0,
         whitening: bool = True,
-        emphasis: float = 0.25,
+        emphasis: float = 0.35,
         **recipe: Any,
     ) -> None:
         super().__init__(num_classes, **recipe)

@@ -1,6 +1,7 @@
 """report.html of a comparison."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ from ssl_mismatch.reporting.page import Page, Section
 from ssl_mismatch.workflows.results import FLOOR, Run, Table
 
 MOST_LINES = 8
+CURVES = {"Validation accuracy": ["val/accuracy"], "Thresholds": ["threshold", "threshold/fine"]}
 POOL_SETTINGS = ("data.case", "data.shared", "data.unknown", "data.pool_per_class")
 
 
@@ -62,16 +64,11 @@ def _figures(table: Table) -> Iterator[tuple[str, figures.Figure]]:
     if gains:
         bars = {name: (100 * gain.mean, 100 * (gain.margin or 0)) for name, gain in gains.items()}
         yield "Gain over the floor", figures.differences(bars, "points of accuracy, with the 95% interval")
-    for title, metrics in {
-        "Validation accuracy": ["val/accuracy"],
-        "Thresholds": ["threshold", "threshold/fine"],
-    }.items():
-        lines = {name: _mean_curve(table.rows[name], metric) for name in table.ranked() for metric in metrics[:1]}
-        lines = {name: line or _mean_curve(table.rows[name], metrics[-1]) for name, line in lines.items()}
-        drawn = dict([(name, line) for name, line in lines.items() if line][:MOST_LINES])
-        if any(len(set(values)) > 1 for _, values in drawn.values()):
-            cut = len(drawn) < sum(map(bool, lines.values()))
-            yield f"{title}{' of the best methods' * cut}", figures.curves(drawn)
+    for title, metrics in CURVES.items():
+        pairs = product(table.ranked(), metrics)
+        lines = [(name, line) for name, metric in pairs if (line := _mean_curve(table.rows[name], metric))]
+        if any(len(set(values)) > 1 for _, (_, values) in lines):
+            yield title + " of the best methods" * (len(lines) > MOST_LINES), figures.curves(dict(lines[:MOST_LINES]))
     ratios = [ratio for run in table.rows.get("CCPL", {}).values() if (ratio := late_similarity_ratios(run.metrics))]
     if ratios:
         means = {name: float(np.mean([ratio[name] for ratio in ratios])) for name in ratios[0]}

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ssl_mismatch.data.images import ImageSet
+from ssl_mismatch.devices import joined
 
 COVERAGE = 0.95
 FEWEST_LABELS = 5
@@ -58,7 +59,8 @@ class Affinity:
 
 def pool_affinities(affinity: Affinity, pool: ImageSet) -> Tensor:
     """(pool, classes). The digests choose whom to leave out, so the order of the files does not matter."""
-    return torch.cat([affinity.of(part.take(slice(None)), torch.from_numpy(part.digests)) for part in pool.chunks()])
+    parts = (affinity.of(part.take(slice(None)), torch.from_numpy(part.digests)) for part in pool.chunks())
+    return joined(parts, len(pool))
 
 
 def count_classes(labeled: Tensor, labels: Tensor, pool: Tensor) -> Counts:

@@ -10,6 +10,7 @@ from torch import Tensor
 from ssl_mismatch.callbacks.metrics import keeping
 from ssl_mismatch.data.images import ImageSet, Indices
 from ssl_mismatch.data.split import Split
+from ssl_mismatch.devices import joined
 from ssl_mismatch.messages import require
 from ssl_mismatch.networks.heads import NearestLabeled
 from ssl_mismatch.workflows.counting import FEWEST_LABELS, Affinity, Counts, count_classes, pool_affinities
@@ -49,7 +50,7 @@ def examine(split: Split) -> Findings:
 
     nearest = NearestLabeled(*features.shape)
     nearest.keep(features)
-    scores = torch.cat([nearest(part.take(slice(None))) for part in pool.chunks()])
+    scores = joined((nearest(part.take(slice(None))) for part in pool.chunks()), len(pool))
     threshold = keeping(nearest.leave_one_out(), KNOWN_SHARE)
     groups = group_images(pool, (scores > threshold).nonzero().squeeze(1).numpy())
     proposals = _proposals(groups, to_classes, scores <= threshold, names, verdicts)
@@ -77,7 +78,7 @@ def group_images(pool: ImageSet, indices: Indices) -> list[Indices]:
     sample = unit(pool.where(by_content[:GROUPING_SAMPLE]))
     count = min(MOST_GROUPS, max(1, round((len(sample) / 4) ** 0.5)))
     centers = torch.from_numpy(KMeans(count, n_init=3, random_state=0).fit(sample.numpy()).cluster_centers_)
-    distances = torch.cat([torch.cdist(unit(part), centers) for part in pool.where(indices).chunks()])
+    distances = joined((torch.cdist(unit(part), centers) for part in pool.where(indices).chunks()), len(indices))
     distance, group = (column.numpy() for column in distances.min(1))
     order = np.argsort(distance, kind="stable")
     groups = [indices[order[group[order] == number]] for number in np.unique(group)]

@@ -49,4 +49,4 @@ def floor_accuracy(model: Method) -> float:
         enable_model_summary=False,
     )
     trainer.fit(floor, datamodule=data)
-    return trainer.test(floor, datamodule=data, verbose=False)[0]["test/accuracy"]
+    return trainer.test(floor, data.evaluation_stream({"held_out": data.split.test}), verbose=False)[0]["test/accuracy"]

@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import lightning as L
 import yaml
 
 from ssl_mismatch import methods
@@ -19,16 +20,8 @@ from ssl_mismatch.training.metrics_file import read_metrics
 
 FLOOR = "Supervised"
 # Trainer settings that change how a run is watched or where it runs, and not what it learns.
-WATCHING = (
-    "logger",
-    "log_every",
-    "enable_",
-    "val_check",
-    "checkpoint_interval",
-    "num_sanity",
-    "accelerator",
-    "compile",
-)
+WATCHING: tuple[str, ...] = ("logger", "log_every", "enable_", "val_check", "checkpoint_interval", "num_sanity")
+WATCHING += ("accelerator", "benchmark", "compile")
 
 Settings = dict[str, Any]
 
@@ -47,7 +40,9 @@ class Experiment(NamedTuple):
         model, recipe = config["model"]["init_args"], _defaults(Method)
         shared = {f"model.{key}": value for key, value in model.items() if key in recipe}
         shared |= {f"data.{key}": value for key, value in config["data"]["init_args"].items()}
-        shared |= {f"trainer.{key}": value for key, value in config["trainer"].items() if not key.startswith(WATCHING)}
+        # Without Lightning's own defaults, whose list changes from version to version.
+        trainer = {key: value for key, value in config["trainer"].items() if _defaults(L.Trainer).get(key) != value}
+        shared |= {f"trainer.{key}": value for key, value in trainer.items() if not key.startswith(WATCHING)}
         own = {key: value for key, value in model.items() if key not in recipe}
         shared["data"] = config["data"]["class_path"]
         return cls(config["model"]["class_path"], own, shared, config["seed_everything"])
@@ -169,7 +164,7 @@ def _read_run(folder: Path) -> Run:
 
 @cache
 def _defaults(kind: type) -> Settings:
-    parents = [parent for parent in reversed(kind.__mro__) if issubclass(parent, Method)]
+    parents = [parent for parent in reversed(kind.__mro__) if issubclass(parent, Method | L.Trainer)]
     return {name: p.default for parent in parents for name, p in inspect.signature(parent).parameters.items()}
 
 
