@@ -30,4 +30,4 @@ for part in options.parts or PARTS:
     for row in PARTS[part]():
         print(part, row, flush=True)
         rows.append(row)
-    records.write(f"speed_{part}", rows)
+        records.write(f"speed_{part}", rows)

@@ -7,8 +7,11 @@ import pytest
 from helpers import METHODS, toy_data, toy_images, train
 from PIL import Image
 
+import ssl_mismatch
 from ssl_mismatch import Method, export, methods
 from ssl_mismatch.checkpoints import argument_names
+from ssl_mismatch.cli.comparing import METHOD_SETS
+from ssl_mismatch.presets import preset_names
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -52,3 +55,17 @@ def test_the_onnx_example(toy, capsys):
     capsys.readouterr()
     exec(snippet("docs/own-images.md", "onnxruntime"), {})
     assert capsys.readouterr().out.startswith("blue ")
+
+
+def test_the_reference_names_everything_public():
+    pages = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "methods.md"))
+    assert [name for name in ssl_mismatch.__all__ if not re.search(rf"[`\[]{name}\b", pages)] in ([], ["__version__"])
+
+
+def test_the_commands_for_the_published_tables_name_real_presets_and_methods():
+    commands = re.findall(r"`--config (.*) --methods (\w+)", (ROOT / "docs/comparing.md").read_text(encoding="utf-8"))
+    assert len(commands) == 10
+    for configs, method_set in commands:
+        assert method_set in METHOD_SETS
+        for start, choices, end in re.findall(r"(\w+)(?:{(.*?)})?(\w*.yaml)", configs):
+            assert {start + choice + end for choice in choices.split(",")} <= set(preset_names())

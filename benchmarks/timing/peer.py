@@ -17,7 +17,7 @@ WARM_UP = 3  # on both sides
 def theirs(folder, method, steps, *flags):
     timer = [sys.executable, Path(__file__).with_name("time_semilearn.py"), f"--method={method.lower()}"]
     command = [*timer, f"--ratio={RATIOS[method]}", f"--steps={steps}", *flags]
-    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": folder}, stderr=subprocess.DEVNULL)
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": folder})
     return json.loads(output.splitlines()[-1])["seconds_per_step"]
 
 

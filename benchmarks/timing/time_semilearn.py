@@ -87,6 +87,7 @@ def time_steps(options: argparse.Namespace) -> list[float]:
 
     labeled = loader(LABELED, False, options.batch, options.workers)
     pool = loader(POOL, True, options.batch * options.ratio, 2 * options.workers)
+    method.epoch = 0  # its own loop would set this
     method.model.train()
     method.call_hook("before_run", "EMAHook")
     stamps = [time.perf_counter()]
