@@ -163,7 +163,7 @@ def test_every_method_takes_a_pretrained_backbone(method, finetune, folders, pre
         name for name, weight in reloaded.ema.network.encoder.state_dict().items() if not weight.equal(first[name])
     ]
     assert bool(changed) == finetune
-    assert (data.split.pool.store.ndim == 2) == (method == "Supervised" and not finetune)
+    assert (data.split.pool.store.ndim == 2) == (method in ("Supervised", "SupCon", "PoolMatch") and not finetune)
     assert model.evaluation.calibration.source == ("uncalibrated" if finetune else "cross-fitting")
     images = torch.from_numpy(toy_images("red", 2, size=32)).permute(0, 3, 1, 2)
     assert torch.equal(reloaded.predict(images).unknown_score, model.predict(images).unknown_score)
