@@ -64,7 +64,7 @@ def _parameters(size: int) -> Tensor:
 
 
 _GROUPS: list[Operation] = [
-    *(lambda images, rows, change=change: change(images, rows[:, 0]) for change in PHOTOMETRIC.values()),  # type: ignore[misc]
+    *(lambda images, rows, change=change: change(images, rows[:, 0]) for change in PHOTOMETRIC.values()),
     lambda images, rows: op.affine(images, rows[:, 1:].unflatten(1, (2, 3))),  # one sampling for all geometric ones
 ]
 _GROUP_OF = torch.tensor([*range(len(PHOTOMETRIC)), *[len(PHOTOMETRIC)] * len(GEOMETRIC), len(_GROUPS)])
