@@ -6,6 +6,7 @@ digits:
 
 mnist:
   - {configs: [mnist_case1.yaml, mnist_case4.yaml], methods: [all], seeds: [0, 1, 2]}
+  - {configs: [mnist_case4.yaml], methods: ["OpenMatch:threshold=0.95"], seeds: [0, 1]}
   - configs: [mnist_case1.yaml, mnist_case2.yaml, mnist_case3.yaml, mnist_case4.yaml]
     methods: [FixMatch, CCPL, PoolMatch]
     seeds: [0, 1, 2, 3, 4]
