@@ -47,7 +47,12 @@ for size in (20_000, 200_000):
     if not (here / "pool").exists():
         write_pool(here / "pool", size)
     paths = {"labeled": folders / "labeled", "unlabeled": here / "pool"}
-    fit = ["fit", "--config=folders.yaml", *(f"--data.{key}={path}" for key, path in paths.items())]
+    fit = [
+        "fit",
+        "--config=folders.yaml",
+        "--model=Supervised",
+        *(f"--data.{key}={path}" for key, path in paths.items()),
+    ]
     pixels = ["--model=FixMatch", "--model.backbone=small_cnn", "--data.image_size=32", "--trainer.max_steps=100"]
     jobs = {
         "audit, empty cache": [
