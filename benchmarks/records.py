@@ -2,6 +2,8 @@ import csv
 import statistics
 from pathlib import Path
 
+from ssl_mismatch.training.metrics_file import read_metrics
+
 RESULTS = Path(__file__).parent / "results"
 BARE = ("--trainer.logger=false", "--trainer.enable_report=false")
 KEPT = ("table", "variant", "seed", "steps", "test_accuracy", "validation_accuracy", "pool_auroc", "test_auroc_seen")
@@ -26,7 +28,7 @@ def write_runs(folder, runs):
     rows = []
     for run in runs:
         rows.append(row := {name: run.get(name) for name in KEPT})
-        metrics = csv.DictReader((folder / run["folder"] / "metrics.csv").read_text().splitlines())
+        metrics = read_metrics(folder / run["folder"] / "metrics.csv")
         late = [line for line in metrics if int(line["step"]) > 0.9 * run["steps"]]
         for name in (name for name in late[0] if name.startswith(CURVES)):
             if values := [float(line[name]) for line in late if line[name]]:

@@ -10,7 +10,8 @@ from itertools import product
 from pathlib import Path
 
 import records
-from scipy.special import stdtrit
+
+from ssl_mismatch.workflows.results import Estimate
 
 ROOT = Path(__file__).parent.parent
 PAPER = {row["method"]: row for row in records.read("ccpl_paper")}  # its Tables II, IV and VIII
@@ -54,10 +55,10 @@ def gain(groups, table, variant, column="test_accuracy"):
     """Over the floor, paired by seed, with half of the 95% interval."""
     floor = {run["seed"]: float(run[column]) for run in groups[table, "Supervised"]}
     gains = [100 * (float(run[column]) - floor[run["seed"]]) for run in groups[table, variant] if run["seed"] in floor]
-    if len(gains) < 2:
-        return "".join(f"{value:+.2f}" for value in gains)
-    margin = stdtrit(len(gains) - 1, 0.975) * statistics.stdev(gains) / len(gains) ** 0.5
-    return f"{statistics.mean(gains):+.2f} ± {margin:.2f}"
+    estimate = Estimate.of(gains)
+    if estimate is None:
+        return ""
+    return f"{estimate.mean:+.2f}" + ("" if estimate.margin is None else f" ± {estimate.margin:.2f}")
 
 
 def mnist():

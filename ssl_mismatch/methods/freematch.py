@@ -34,9 +34,10 @@ class FreeMatch(Method):
             probabilities = self.network(batch.pool[0]).softmax(1)
         labeled, strong = self.network.classify_together(batch.labeled, batch.pool[1])
         self.confident.update(probabilities)
-        pseudo_labels, mask = probabilities.argmax(1), self.confident.mask(probabilities)
+        thresholds = self.confident.thresholds()
+        pseudo_labels, mask = probabilities.argmax(1), self.confident.mask(probabilities, thresholds)
         self.note_pool(batch, pseudo_labels, mask)
-        self.note("threshold", self.confident.thresholds())
+        self.note("threshold", thresholds)
 
         all_labels = gather(pseudo_labels)
         histogram = self.histogram.update(
