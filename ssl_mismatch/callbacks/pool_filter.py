@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ssl_mismatch.callbacks.state import StateCallback
 from ssl_mismatch.data.images import ImageSet
+from ssl_mismatch.data.stream import RawBatch
 from ssl_mismatch.devices import send
 
 OTSU_BINS = 256
@@ -41,6 +42,11 @@ class PoolFilter(StateCallback):
         indices = torch.randint(self.count or len(pool), (count,))
         indices = self._members[indices] if self.count else indices
         return send(pool.take(indices.numpy()), self.kept.device), send(indices, self.kept.device)
+
+    def refill(self, raw: RawBatch, pool: ImageSet) -> RawBatch:
+        """The batch with kept images in place of its pool images."""
+        images, indices = self.draw(pool, len(raw.pool))
+        return raw._replace(pool=images, pool_indices=indices)
 
 
 def otsu_threshold(scores: Tensor) -> float:

@@ -12,6 +12,10 @@ def total_steps(trainer: L.Trainer) -> int:
     return max(1, int(min(trainer.estimated_stepping_batches, sys.maxsize)))  # it is infinite without a limit
 
 
+def starts_step(trainer: L.Trainer, batch_index: int) -> bool:
+    return batch_index % trainer.accumulate_grad_batches == 0
+
+
 def optimizer_stepped(trainer: L.Trainer, batch_index: int) -> bool:
     return (batch_index + 1) % trainer.accumulate_grad_batches == 0
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torchmetrics.functional.classification import multiclass_accuracy
 
-from ssl_mismatch.callbacks.state import is_logging_step, optimizer_stepped
+from ssl_mismatch.callbacks.state import is_logging_step, optimizer_stepped, starts_step
 from ssl_mismatch.data.images import NO_LABEL, UNKNOWN_SEEN
 from ssl_mismatch.data.split import Split
 from ssl_mismatch.devices import gather
@@ -49,7 +49,7 @@ class StepLog(L.Callback):
         self._clock = time.perf_counter()
 
     def on_train_batch_start(self, trainer: L.Trainer, module: Any, batch: Any, batch_idx: int) -> None:
-        if batch_idx % trainer.accumulate_grad_batches == 0:
+        if starts_step(trainer, batch_idx):
             self._fetch_seconds = time.perf_counter() - self._clock
 
     def on_train_batch_end(self, trainer: L.Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:

@@ -49,6 +49,13 @@ class Cached(NamedTuple):
     failures: dict[int, str]
 
 
+class Decoded(NamedTuple):
+    """A chunk of files, by their positions among all."""
+
+    images: dict[int, NDArray[np.uint8]]
+    failures: dict[int, str]
+
+
 def digest(pixels: NDArray[Any]) -> int:
     return xxhash.xxh3_64_intdigest(pixels.tobytes()) >> 1  # fits SQLite's signed integers
 
@@ -57,29 +64,30 @@ def chunk_size(framing: Framing) -> int:
     return min(512, max(1, PIXELS_PER_CHUNK // framing.size**2))
 
 
-def decode_chunks(
-    contents: Sequence[Path | bytes], framing: Framing
-) -> Iterator[list[NDArray[np.uint8] | UnreadableImage]]:
-    """Decode on all cores, a chunk at a time, so that memory stays flat."""
+def decode_chunks(contents: Sequence[Path | bytes], framing: Framing, verb: str) -> Iterator[Decoded]:
+    """Decode on all cores, a chunk at a time, so that memory stays flat. `verb` labels the progress bar."""
 
-    def attempt(content: Path | bytes) -> NDArray[np.uint8] | UnreadableImage:
-        try:
-            return decode(content, framing)
-        except UnreadableImage as error:
-            return UnreadableImage(str(error))  # without the traceback, which holds the image
-
-    def attempt_all(part: Sequence[Path | bytes]) -> list[NDArray[np.uint8] | UnreadableImage]:
-        return [attempt(content) for content in part]
+    def attempt(positions: range) -> Decoded:
+        part = Decoded({}, {})
+        for position in positions:
+            try:
+                part.images[position] = decode(contents[position], framing)
+            except UnreadableImage as error:
+                part.failures[position] = str(error)
+        return part
 
     size, workers = chunk_size(framing), min(16, os.cpu_count() or 1)
     task = max(1, size // (4 * workers))
-    with ThreadPoolExecutor(workers) as threads:
+    with ThreadPoolExecutor(workers) as threads, progress_bar(verb, len(contents)) as bar:
         for start in range(0, len(contents), size):
-            chunk = contents[start : start + size]
+            positions, chunk = range(len(contents))[start : start + size], Decoded({}, {})
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-                parts = list(threads.map(attempt_all, (chunk[i : i + task] for i in range(0, len(chunk), task))))
-            yield [image for part in parts for image in part]
+                for part in threads.map(attempt, (positions[i : i + task] for i in range(0, len(positions), task))):
+                    chunk.images.update(part.images)
+                    chunk.failures.update(part.failures)
+            yield chunk
+            bar.update(len(positions))
 
 
 class ImageCache:
@@ -129,28 +137,20 @@ class ImageCache:
             f"{free / 1e9:.2f} GB free. Free some space, or set SSL_MISMATCH_CACHE to another folder.",
         )
         failures: dict[int, str] = {}
-        done, next_row = 0, self._row_count()
-        verb = "Embedding" if self.embedder else "Decoding"
-        with self.data.open("rb+") as data, progress_bar(verb, len(keys)) as bar:
+        with self.data.open("rb+") as data:
+            next_row = self._row_count()
             data.seek(next_row * self.row_bytes)
-            for chunk in decode_chunks(contents, self.framing):
-                images: list[NDArray[np.uint8]] = []
-                entries = []
-                for position, image in enumerate(chunk, start=done):
-                    if isinstance(image, UnreadableImage):
-                        failures[position] = str(image)
-                    else:
-                        entries.append((keys[position], next_row + len(images), digest(image)))
-                        images.append(image)
+            for images, failed in decode_chunks(contents, self.framing, "Embedding" if self.embedder else "Decoding"):
+                failures |= failed
                 if images:
-                    pixels = np.stack(images)
+                    pixels = np.stack(list(images.values()))
                     data.write((self.embedder.embed(pixels) if self.embedder else pixels).tobytes())
                     data.flush()
                     os.fsync(data.fileno())
+                    entries = [(keys[i], row, digest(images[i])) for row, i in enumerate(images, start=next_row)]
                     index.executemany("INSERT OR REPLACE INTO images VALUES (?, ?, ?)", entries)
                     index.commit()
-                done, next_row = done + len(chunk), next_row + len(images)
-                bar.update(len(chunk))
+                    next_row += len(images)
         return failures
 
 

@@ -14,7 +14,7 @@ from ssl_mismatch.augment import ViewName, Views
 from ssl_mismatch.callbacks.ema import MovingAverage
 from ssl_mismatch.callbacks.evaluation import Evaluation
 from ssl_mismatch.callbacks.finite_guard import FiniteGuard
-from ssl_mismatch.callbacks.state import StateCallback, total_steps
+from ssl_mismatch.callbacks.state import StateCallback, starts_step, total_steps
 from ssl_mismatch.callbacks.step_log import PoolUse, StepLog
 from ssl_mismatch.data.images import ImageSet
 from ssl_mismatch.data.module import SplitDataModule
@@ -230,7 +230,7 @@ class Method(L.LightningModule):
         self.progress.fill_(self.global_step / total_steps(self.trainer))
         self._notes, self._pool_use = {}, None
         with self._precision():
-            if batch_idx % self.trainer.accumulate_grad_batches == 0:
+            if starts_step(self.trainer, batch_idx):
                 self.before_step()
             start = time.perf_counter()
             batch = self.make_views(raw)

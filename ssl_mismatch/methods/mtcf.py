@@ -61,8 +61,7 @@ class MTCF(MixMatch):
         is_labeled = send(torch.rand(count) < self.labeled_share, self.device)
         stand_ins = raw.labeled[torch.arange(count, device=self.device) % len(raw.labeled)]
         detected = self.views.weak(torch.where(is_labeled.view(-1, 1, 1, 1), stand_ins, raw.pool))
-        inliers, indices = self.inliers.draw(self.data.split.pool, count)
-        batch = super().make_views(raw._replace(pool=inliers, pool_indices=indices))
+        batch = super().make_views(self.inliers.refill(raw, self.data.split.pool))
         return batch._replace(extra=(detected, is_labeled, raw.pool_indices, *batch.extra))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:

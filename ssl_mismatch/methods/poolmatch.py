@@ -112,8 +112,7 @@ class PoolMatch(Method):
     def make_views(self, raw: RawBatch) -> Batch:
         if not self.in_use.count:
             return Batch(self.labeled_view(raw), raw.labels, (), raw.pool_indices)
-        images, indices = self.in_use.draw(self.data.split.pool, len(raw.pool))
-        return super().make_views(raw._replace(pool=images, pool_indices=indices))
+        return super().make_views(self.in_use.refill(raw, self.data.split.pool))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         classifier, known = self.network.classifier, slice(self.num_classes)

@@ -71,8 +71,7 @@ class T2T(Method):
         lots = send(torch.rand(len(raw.labeled) + len(upright), self.num_classes), self.device)  # for wrong classes
         if self.steps_since(self.first_stage) < 0:
             return Batch(self.labeled_view(raw), raw.labels, (), raw.pool_indices, (turned, lots))
-        inliers, indices = self.inliers.draw(self.data.split.pool, len(raw.pool))
-        return super().make_views(raw._replace(pool=inliers, pool_indices=indices))._replace(extra=(turned, lots))
+        return super().make_views(self.inliers.refill(raw, self.data.split.pool))._replace(extra=(turned, lots))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         turned_views, lots = batch.extra[:2]

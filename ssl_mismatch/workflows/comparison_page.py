@@ -13,6 +13,7 @@ from ssl_mismatch.reporting.analyses import late_similarity_ratios, series
 from ssl_mismatch.reporting.page import Page, Section
 from ssl_mismatch.workflows.results import FLOOR, Run, Table
 
+OVERVIEW = "Accuracy"
 MOST_LINES = 8
 CURVES = {"Validation accuracy": ["val/accuracy"], "Thresholds": ["threshold", "threshold/fine"]}
 POOL_SETTINGS = ("data.case", "data.shared", "data.unknown", "data.pool_per_class")
@@ -21,15 +22,14 @@ POOL_SETTINGS = ("data.case", "data.shared", "data.unknown", "data.pool_per_clas
 def comparison_page(
     tables: list[Table], cells: dict[str, list[list[str]]], legend: str, failures: dict[str, str], folder: Path
 ) -> Page:
-    """`cells` holds each table's text by its title, after any overview of them all."""
+    """`cells` holds each table's text by its title, and under OVERVIEW that of several together."""
     answer = [_verdict(table) for table in tables] or ["No run has finished."]
     sections = []
     if failures:
         answer.append(f"{len(failures)} run(s) failed, and are in no table.")
         sections.append(Section("Failed runs", table=[["run", "reason"], *map(list, failures.items())]))
     if len(tables) > 1:
-        overview = next(iter(cells.values()))
-        sections.append(Section("All configs", "Accuracy in %.", dict(_against_mismatch(tables)), overview))
+        sections.append(Section("All configs", "Accuracy in %.", dict(_against_mismatch(tables)), cells[OVERVIEW]))
     for number, table in enumerate(tables):
         reports = {_run_name(run): run.folder / "report.html" for run in table.runs}
         links = {name: quote(path.relative_to(folder).as_posix()) for name, path in reports.items() if path.is_file()}

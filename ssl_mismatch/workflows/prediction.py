@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ssl_mismatch.data.cache import Embedder, decode_chunks, progress_bar
-from ssl_mismatch.data.decoding import Framing, UnreadableImage
+from ssl_mismatch.data.cache import Embedder, decode_chunks
+from ssl_mismatch.data.decoding import Framing
 from ssl_mismatch.data.folders import list_unlabeled
 from ssl_mismatch.data.images import NO_LABEL, FileListing
 from ssl_mismatch.data.split import describe_skipped
@@ -85,14 +85,10 @@ def predict(
 
 def _decoded(listing: FileListing, framing: Framing, skipped: dict[str, str]) -> Iterator[tuple[list[str], Tensor]]:
     paths = [file.path for file in listing.files]
-    names = map(str, paths)
-    with progress_bar("Predicting", len(paths)) as bar:
-        for chunk in decode_chunks(paths, framing):
-            decoded = {name: image for image, name in zip(chunk, names, strict=False)}
-            skipped |= {name: str(image) for name, image in decoded.items() if isinstance(image, UnreadableImage)}
-            if readable := {name: image for name, image in decoded.items() if isinstance(image, np.ndarray)}:
-                yield list(readable), torch.from_numpy(np.stack(list(readable.values())))
-            bar.update(len(chunk))
+    for images, failures in decode_chunks(paths, framing, "Predicting"):
+        skipped |= {str(paths[position]): reason for position, reason in failures.items()}
+        if images:
+            yield [str(paths[position]) for position in images], torch.from_numpy(np.stack(list(images.values())))
 
 
 def _embedded(

@@ -31,7 +31,7 @@ def check_output(output: Path) -> None:
 
 def publish(output: Path, failures: dict[str, str]) -> list[dict[str, Any]]:
     """Tabulate every finished run in the folder, and return the rows of results.csv."""
-    from ssl_mismatch.workflows.comparison_page import comparison_page  # Matplotlib takes a while to load
+    from ssl_mismatch.workflows.comparison_page import OVERVIEW, comparison_page  # Matplotlib is slow to load
 
     tables = tabulate(find_runs(output))
     rows = [
@@ -44,7 +44,7 @@ def publish(output: Path, failures: dict[str, str]) -> list[dict[str, Any]]:
     _write_rows(output / "means.csv", [], [_means(table, variant) for table in tables for variant in table.ranked()])
 
     shown = {table.title: _cells(table) for table in tables}
-    shown = {"Accuracy": _overview(tables)} | shown if len(tables) > 1 else shown
+    shown = {OVERVIEW: _overview(tables)} | shown if len(tables) > 1 else shown
     sections = [f"## {markdown_text(title)}\n\n{markdown_table(cells)}" for title, cells in shown.items()]
     failed = ["## Failed runs\n\n" + markdown_table([["run", "reason"], *map(list, failures.items())])] * bool(failures)
     write_text(output / "results.md", "\n\n".join([*sections, LEGEND, *failed]) + "\n")
