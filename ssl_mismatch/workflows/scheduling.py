@@ -63,10 +63,16 @@ def run_jobs(
     running: dict[BaseProcess, tuple[Job, dict[str, str]]] = {}
     bar_format = "{l_bar}{bar}| {n:.1f}/{total} runs [{remaining} left{postfix}]"
     interval = POLL_SECONDS if sys.stderr.isatty() else 60
-    with (
-        _stopping(running),
-        tqdm(total=len(jobs), bar_format=bar_format, mininterval=interval, miniters=0, smoothing=0) as bar,
-    ):
+    earlier = {job.folder: job.share_done() for job in jobs}  # or resumed runs would shorten the time left
+    bar = tqdm(
+        total=len(jobs),
+        initial=sum(earlier.values()),
+        bar_format=bar_format,
+        mininterval=interval,
+        miniters=0,
+        smoothing=0,
+    )
+    with _stopping(running), bar:
         while waiting or running:
             while waiting and free:
                 job, slot = waiting.pop(0), free.pop()
@@ -81,7 +87,8 @@ def run_jobs(
                 ended += 1
                 on_end(job, _failure(job, process.exitcode))
             bar.set_postfix_str(listed([job.folder.name[:30] for job, _ in running.values()], 2), refresh=False)
-            bar.update(ended + sum(job.share_done() for job, _ in running.values()) - bar.n)
+            shares = [job.share_done() for job, _ in running.values()] + [earlier[job.folder] for job in waiting]
+            bar.update(ended + sum(shares) - bar.n)
 
 
 @contextmanager
