@@ -36,6 +36,7 @@ def test_the_terms(toy):
 
     for _ in range(5):
         bias = [0.8 * (bias[k] + log(quotas[k] / mean(biased(row)[k] for row in bank))) for k in range(5)]
+        bias = [min(b, 0) for b in bias[:3]] + bias[3:]
     targets = [biased(row) for row in scores] * 2
     supervised = cross_entropy(labeled, batch.labels)
     weight = 0.5 * (0.82 * before["fit"].value.item() + 0.18 * exp(-supervised)) ** 2  # the 41st value: 9 / 50
@@ -51,13 +52,13 @@ def test_the_terms(toy):
 
 def test_the_judge_ranks_counts_and_limits_junk(toy):
     model, _ = train("PoolMatch", toy_data(toy), 2)
-    tops = [-1.0] * 30 + [500.0] * 18 + [900.0] * 4 + [1000.0] * 8  # among references of 0 to 1,023
-    answers = iter([torch.arange(1024.0), torch.tensor([tops, [0] * 48 + [1] * 4 + [2] * 8]).T])
+    tops = [-1.0] * 30 + [500.0] * 15 + [700.0] * 3 + [900.0] * 4 + [1000.0] * 8  # among references of 0 to 1,023
+    answers = iter([torch.arange(1024.0), torch.tensor([tops, [0] * 45 + [1] * 7 + [2] * 8]).T])
     model.map_images = lambda images, function: next(answers)
     used = model._judge_pool()
     assert model.known_prior.tolist() == close_to([(max(top, 0) + 1) / 1026 for top in tops])
     assert used.tolist() == [True] * 3 + [False] * 27 + [True] * 30
-    known = [0.002, 4 / 0.7 / 33, 8 / 0.7 / 33]
+    known = [0.002, 4 / 0.7 / 33, 8 / 33]  # the last class has no likely images beyond its sure ones
     assert model.quotas.tolist() == close_to(known + [(1 - sum(known)) / 10] * 10)
 
 

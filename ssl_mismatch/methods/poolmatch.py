@@ -20,6 +20,7 @@ from ssl_mismatch.networks.network import Network, evaluating
 RAMP_UP = 0.05
 REFERENCE_VIEWS = 1024  # strong views of labeled images, among which each pool image is ranked
 SURE_RANK, SURE_SHARE = 0.8, 0.7  # about this share of a shared class ranks so high, and few unknown images do
+LIKELY_RANK = 0.65  # a quota never counts more images than rank so high
 JUNK_RANK, JUNK_SHARE = 0.15, 0.1  # images under this rank make up this share of the draws at most
 LEAST_KNOWN_SHARE = 0.1  # a pool with less is ignored
 LEAST_QUOTA, LEAST_SPARE_SHARE = 0.006, 0.05  # the first is shared among the classes
@@ -162,8 +163,11 @@ class PoolMatch(Method):
         # Much junk would take over BatchNorm's statistics. A little teaches the spare outputs what it is.
         junk = self.known_prior < JUNK_RANK
         used = ~junk | (junk.cumsum(0) <= JUNK_SHARE * (~junk).sum())
-        sure = classes[self.known_prior > SURE_RANK].long().bincount(minlength=self.num_classes)
-        shares = sure / SURE_SHARE / used.sum().clamp(min=1)
+        sure, likely = (
+            classes[self.known_prior > rank].long().bincount(minlength=self.num_classes)
+            for rank in (SURE_RANK, LIKELY_RANK)
+        )
+        shares = torch.minimum(sure / SURE_SHARE, likely) / used.sum().clamp(min=1)
         if shares.sum() < LEAST_KNOWN_SHARE:
             say("Hardly any pool image looks like a labeled class, so PoolMatch goes on without the pool.")
             return torch.zeros_like(used)
@@ -181,6 +185,7 @@ class PoolMatch(Method):
         for _ in range(BALANCING_ROUNDS):
             log_use = (self.recent.rows + bias).log_softmax(1).logsumexp(0).log_softmax(0)
             bias = self.balance * (bias + self.quotas.log() - log_use)
+            bias[: self.num_classes].clamp_(max=0)  # a class that is pushed to fill its quota swallows its neighbors
         return (scores + bias).softmax(1)
 
     def _learn_metric(self) -> None:
