@@ -70,6 +70,16 @@ def test_ccpl(arguments, toy):
     assert model.queue.pushed.tolist() == [len(queues[k]) + safe.count(k) for k in classes]
 
 
+def test_ccpl_embeds_an_image_alike_as_labeled_and_in_a_pool_of_other_classes(toy):
+    model, _, batch, _, _ = one_step("CCPL", toy)
+    weak, strong = batch.pool
+    queued = []
+    model.queue.update = lambda embeddings, *_, **__: queued.append(embeddings)
+    model.train().losses(batch._replace(pool=(torch.cat([batch.labeled[:1], weak[1:]]), strong)))
+    labeled, pool = queued
+    torch.testing.assert_close(pool[0], labeled[0])
+
+
 @pytest.mark.parametrize("align", [False, True])
 def test_chmatch(align, toy):
     model, before, batch, features, terms = one_step("CHMatch", toy, distribution_alignment=align, last_share=0.5)

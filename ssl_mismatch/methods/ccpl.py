@@ -78,7 +78,8 @@ class CCPL(Method):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         features = self.network.embed_together(batch.labeled, *batch.pool)
         labeled_logits, weak_logits, strong_logits = map(self.network.classifier, features)
-        labeled, weak, strong = map(self.network.heads["projector"], features)
+        # In one batch: BatchNorm would map labeled and pool images differently, as their classes differ.
+        labeled, weak, strong = self.network.heads["projector"](torch.cat(features)).split(list(map(len, features)))
         weak = weak if self.weak_gradient else weak.detach()
 
         self.queue.update(labeled, batch.labels)
