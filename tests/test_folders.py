@@ -35,7 +35,7 @@ def save_16_bit(image, path):
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 WAYS_TO_SAVE = {
     **dict.fromkeys(["a.JPG", "a.webp", "a.tiff", "a.bmp", "a.gif", "größe 猫.png"], Image.Image.save),
-    "palette.png": lambda image, path: image.quantize().save(path),
+    "palette.png": lambda image, path: image.quantize(method=Image.Quantize.MEDIANCUT).save(path),
     "alpha.png": lambda image, path: image.convert("RGBA").save(path),
     "cmyk.jpg": lambda image, path: image.convert("CMYK").save(path),
     "profile.jpg": lambda image, path: image.save(path, icc_profile=SRGB),
