@@ -180,17 +180,18 @@ def test_workers_get_a_gpu_each_or_share_the_cores(monkeypatch):
 def test_runs_form_one_wandb_group_and_have_the_papers_figures(toy):
     os.environ["WANDB_MODE"] = "offline"
     flags = ["--trainer.val_check_interval", 2, "--trainer.log_every_n_steps", 1]
-    compare(write_config("toy.yaml", toy), ["CCPL", "CHMatch"], [0], "my-study", flags=flags)
+    compare(write_config("toy.yaml", toy), ["CCPL:batch_norm=true", "CHMatch"], [0], "my-study", flags=flags)
     records = list(Path("my-study").rglob("*.wandb"))
     assert len(records) == 3 and all(b"\x08my-study" in record.read_bytes() for record in records)
 
     def titles(path):
         return set(re.findall("<h3>(.*?)</h3>", Path("my-study", path).read_text(encoding="utf-8")))
 
-    ccpl, chmatch = titles("toy/CCPL-seed0/report.html"), titles("toy/CHMatch-seed0/report.html")
+    ccpl, chmatch = titles("toy/CCPL-batch_norm=true-seed0/report.html"), titles("toy/CHMatch-seed0/report.html")
     assert {"The weight w at step 2", "The weight w at step 6", "Similarity ratio t by class"} <= ccpl
     assert "Thresholds" in chmatch and any(title.startswith("t-SNE") for title in chmatch)
     assert {"Gain over the floor", "Validation accuracy", "Thresholds"} <= titles("report.html")
+    assert any(title.endswith("similarity ratio t by class") for title in titles("report.html"))
 
 
 def test_the_example_sweeps_command_runs():

@@ -231,7 +231,8 @@ def test_a_format_1_checkpoint_opens_predicts_and_resumes():
     torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-4, rtol=0)
     torch.testing.assert_close(scores, torch.tensor(expected["unknown_score"]), atol=1e-4, rtol=0)
 
-    resumed, _ = train("CCPL", data, 30, ckpt_path=FIXTURES / "format_1.ckpt", model_arguments=backbone)
+    as_trained = backbone | {"batch_norm": True}
+    resumed, _ = train("CCPL", data, 30, ckpt_path=FIXTURES / "format_1.ckpt", model_arguments=as_trained)
     assert resumed.steps_done == 30 and (resumed.queue.pushed > model.queue.pushed).all()
 
 

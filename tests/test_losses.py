@@ -70,14 +70,15 @@ def test_ccpl(arguments, toy):
     assert model.queue.pushed.tolist() == [len(queues[k]) + safe.count(k) for k in classes]
 
 
-def test_ccpl_embeds_an_image_alike_as_labeled_and_in_a_pool_of_other_classes(toy):
-    model, _, batch, _, _ = one_step("CCPL", toy)
+@pytest.mark.parametrize(("arguments", "alike"), [({}, True), ({"batch_norm": True}, False)])
+def test_whether_ccpl_embeds_an_image_alike_as_labeled_and_in_the_pool(arguments, alike, toy):
+    model, _, batch, _, _ = one_step("CCPL", toy, **arguments)
     weak, strong = batch.pool
     queued = []
     model.queue.update = lambda embeddings, *_, **__: queued.append(embeddings)
     model.train().losses(batch._replace(pool=(torch.cat([batch.labeled[:1], weak[1:]]), strong)))
     labeled, pool = queued
-    torch.testing.assert_close(pool[0], labeled[0])
+    assert torch.allclose(pool[0], labeled[0], atol=1e-5) == alike
 
 
 @pytest.mark.parametrize("align", [False, True])

@@ -2,7 +2,7 @@
 Intersectional Class Mismatch", IEEE Transactions on Multimedia, 2024. Equation numbers are the paper's.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -19,7 +19,7 @@ from ssl_mismatch.losses.pseudo_label import weighted_cross_entropy
 from ssl_mismatch.messages import require
 from ssl_mismatch.methods.base import Batch, Method
 from ssl_mismatch.networks.heads import Projector, Prototypes
-from ssl_mismatch.networks.network import Network
+from ssl_mismatch.networks.network import Network, together
 
 
 class CCPL(Method):
@@ -36,7 +36,8 @@ class CCPL(Method):
         warmup: The share of the run that uses labeled images alone. The paper leaves this and the rest open.
         ramp_up: The share of the run after that over which the pool's losses rise from 0.
         embedding_size: The projector's output.
-        batch_norm: Put BatchNorm in the projector.
+        batch_norm: BatchNorm in the projector. With 'joint' it takes labeled and pool images in one batch. With True
+            it takes them apart, and may then map a very dirty pool onto one prototype.
         nonnegative: End the projector with a ReLU.
         weak_gradient: Let Eq. 3 train through the weak view as well as the strong one.
     """
@@ -54,10 +55,10 @@ class CCPL(Method):
         pri_weight: float = 1.0,
         ssl_weight: float = 1.0,
         weighted: bool = True,
-        warmup: float = 0.05,
-        ramp_up: float = 0.35,
+        warmup: float = 0.2,
+        ramp_up: float = 0.2,
         embedding_size: int = 32,
-        batch_norm: bool = True,
+        batch_norm: bool | Literal["joint"] = "joint",
         nonnegative: bool = False,
         weak_gradient: bool = False,
         **recipe: Any,
@@ -68,7 +69,9 @@ class CCPL(Method):
         self.spl_weight, self.ood_weight = spl_weight, ood_weight
         self.pri_weight, self.ssl_weight = pri_weight, ssl_weight
         self.warmup, self.ramp_up, self.weak_gradient = warmup, ramp_up, weak_gradient
-        self.network.heads["projector"] = Projector(self.network.width, 128, embedding_size, batch_norm, nonnegative)
+        self.joint_batch = batch_norm == "joint"
+        projector = Projector(self.network.width, 128, embedding_size, bool(batch_norm), nonnegative)
+        self.network.heads["projector"] = projector
         self.network.heads["prototypes"] = Prototypes(num_classes, embedding_size)
         self.queue = PrototypeQueueCallback(num_classes, embedding_size, queue_length or 1, temperature)
 
@@ -78,8 +81,8 @@ class CCPL(Method):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         features = self.network.embed_together(batch.labeled, *batch.pool)
         labeled_logits, weak_logits, strong_logits = map(self.network.classifier, features)
-        # In one batch: BatchNorm would map labeled and pool images differently, as their classes differ.
-        labeled, weak, strong = self.network.heads["projector"](torch.cat(features)).split(list(map(len, features)))
+        projector = self.network.heads["projector"]
+        labeled, weak, strong = together(projector, *features) if self.joint_batch else map(projector, features)
         weak = weak if self.weak_gradient else weak.detach()
 
         self.queue.update(labeled, batch.labels)

@@ -1,6 +1,6 @@
 """An encoder with a classifier and any further heads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
@@ -73,11 +73,10 @@ class Network(nn.Module):
         return F.normalize(features, dim=1) * PRETRAINED_FEATURE_LENGTH if self.frozen or self.pretrained else features
 
     def embed_together(self, *views: Tensor) -> tuple[Tensor, ...]:
-        """One pass, so that the views share BatchNorm's statistics."""
-        return self.embed(torch.cat(views)).split([len(view) for view in views])
+        return together(self.embed, *views)
 
     def classify_together(self, *views: Tensor) -> tuple[Tensor, ...]:
-        return self(torch.cat(views)).split([len(view) for view in views])
+        return together(self, *views)
 
     @contextmanager
     def encoder_precision(self, dtype: torch.dtype | None) -> Iterator[None]:
@@ -151,3 +150,8 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     """Evaluation mode and no gradient, for the length of the block."""
     with in_mode(module, training=False), torch.no_grad():
         yield
+
+
+def together(function: Callable[[Tensor], Tensor], *parts: Tensor) -> tuple[Tensor, ...]:
+    """One pass, so that the parts share BatchNorm's statistics."""
+    return function(torch.cat(parts)).split([len(part) for part in parts])

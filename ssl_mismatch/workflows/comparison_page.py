@@ -69,10 +69,11 @@ def _figures(table: Table) -> Iterator[tuple[str, figures.Figure]]:
         lines = [(name, line) for name, metric in pairs if (line := _mean_curve(table.rows[name], metric))]
         if any(len(set(values)) > 1 for _, (_, values) in lines):
             yield title + " of the best methods" * (len(lines) > MOST_LINES), figures.curves(dict(lines[:MOST_LINES]))
-    ratios = [ratio for run in table.rows.get("CCPL", {}).values() if (ratio := late_similarity_ratios(run.metrics))]
+    ccpl = min((name for name in table.rows if name.partition(" ")[0] == "CCPL"), key=len, default="")  # the plainest
+    ratios = [ratio for run in table.rows.get(ccpl, {}).values() if (ratio := late_similarity_ratios(run.metrics))]
     if ratios:
         means = {name: float(np.mean([ratio[name] for ratio in ratios])) for name in ratios[0]}
-        yield "CCPL's similarity ratio t by class", figures.by_class(means, "t")
+        yield f"{ccpl}'s similarity ratio t by class", figures.by_class(means, "t")
 
 
 def _mean_curve(runs: dict[int, Run], metric: str) -> figures.Curve | None:
