@@ -7,6 +7,9 @@ digits:
 mnist:
   - {configs: [mnist_case1.yaml, mnist_case4.yaml], methods: [all], seeds: [0, 1, 2]}
   - {configs: [mnist_case4.yaml], methods: ["OpenMatch:threshold=0.95"], seeds: [0, 1]}
+  - configs: [mnist_case1.yaml, mnist_case4.yaml]
+    methods: ["CCPL:batch_norm=joint,warmup=0.05,ramp_up=0.35"]
+    seeds: [0, 1, 2]
   - configs: [mnist_case1.yaml, mnist_case2.yaml, mnist_case3.yaml, mnist_case4.yaml]
     methods: [FixMatch, CCPL, PoolMatch]
     seeds: [0, 1, 2, 3, 4]
@@ -44,8 +47,14 @@ ccpl_readings:
     flags: *first_recipe
 
 cifar10_case4:
-  - {configs: [cifar10_case4.yaml], methods: [CCPL], seeds: [0], flags: --trainer.max_steps 3000}
-  - {configs: [cifar10_case4.yaml], methods: [CCPL, FixMatch, PoolMatch], seeds: [0]}
+  - {configs: [cifar10_case4.yaml], methods: ["CCPL:batch_norm=true"], seeds: [0], flags: --trainer.max_steps 3000}
+  - {configs: [cifar10_case4.yaml], methods: [PoolMatch, CCPL, "CCPL:batch_norm=true", FixMatch], seeds: [0]}
+
+cifar10_small_cnn:
+  - configs: [cifar10_case4.yaml]
+    methods: [CCPL, "CCPL:batch_norm=true", "CCPL:batch_norm=false", PoolMatch]
+    seeds: [100]
+    flags: --model.backbone small_cnn --trainer.max_steps 4000
 
 cifar100_subset:
   - configs: [cifar100_2500.yaml]

@@ -3,6 +3,7 @@ import statistics
 from pathlib import Path
 
 from ssl_mismatch.training.metrics_file import read_metrics
+from ssl_mismatch.workflows.results import find_runs
 
 RESULTS = Path(__file__).parent / "results"
 BARE = ("--trainer.logger=false", "--trainer.enable_report=false")
@@ -23,14 +24,15 @@ def write(name, rows):
         writer.writerows({k: f"{v:.5g}" if isinstance(v, float) else v for k, v in row.items()} for row in rows)
 
 
+def row_of(folder, run):
+    """A run with its precision, its last validation and the means of the last tenth of its logged batches."""
+    row = {name: run.get(name) for name in KEPT} | {"precision": find_runs(folder)[0].precision}
+    late = [line for line in read_metrics(folder / "metrics.csv") if int(line["step"]) > 0.9 * run["steps"]]
+    for name in (name for name in late[0] if name.startswith(CURVES)):
+        if values := [float(line[name]) for line in late if line[name]]:
+            row[name] = values[-1] if name.startswith("val/") else statistics.mean(values)
+    return row
+
+
 def write_runs(folder, runs):
-    """A comparison's runs, with their last validation and the means of the last tenth of their logged batches."""
-    rows = []
-    for run in runs:
-        rows.append(row := {name: run.get(name) for name in KEPT})
-        metrics = read_metrics(folder / run["folder"] / "metrics.csv")
-        late = [line for line in metrics if int(line["step"]) > 0.9 * run["steps"]]
-        for name in (name for name in late[0] if name.startswith(CURVES)):
-            if values := [float(line[name]) for line in late if line[name]]:
-                row[name] = values[-1] if name.startswith("val/") else statistics.mean(values)
-    write(folder.name, rows)
+    write(folder.name, [row_of(folder / run["folder"], run) for run in runs])

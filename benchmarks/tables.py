@@ -15,6 +15,7 @@ from ssl_mismatch.workflows.results import Estimate
 
 ROOT = Path(__file__).parent.parent
 PAPER = {row["method"]: row for row in records.read("ccpl_paper")}  # its Tables II, IV and VIII
+APART = "CCPL (batch_norm=true)"  # as the MNIST presets have it
 ALIGNED = "distribution_alignment=true"
 # The name, and 100 minus the paper's error on all of CIFAR-100 with WRN-28-2: with 2,500 labels, and with 400.
 CHMATCH_PAPER = {
@@ -51,10 +52,13 @@ def mean(runs, column):
     return statistics.mean(float(run[column]) for run in runs)
 
 
-def gain(groups, table, variant, column="test_accuracy"):
+def gain(groups, table, variant, floor_table=None):
     """Over the floor, paired by seed, with half of the 95% interval."""
-    floor = {run["seed"]: float(run[column]) for run in groups[table, "Supervised"]}
-    gains = [100 * (float(run[column]) - floor[run["seed"]]) for run in groups[table, variant] if run["seed"] in floor]
+    floor, own = (
+        {run["seed"]: 100 * float(run["test_accuracy"]) for run in groups[key]}
+        for key in ((floor_table or table, "Supervised"), (table, variant))
+    )
+    gains = [own[seed] - floor[seed] for seed in own if seed in floor]
     estimate = Estimate.of(gains)
     if estimate is None:
         return ""
@@ -64,25 +68,25 @@ def gain(groups, table, variant, column="test_accuracy"):
 def mnist():
     groups, cases = grouped("mnist"), [f"mnist_case{case}" for case in "1234"]
     yield ["", *(f"Case {case}" for case in "1234"), "pool AUROC, Case 4"]
-    for method in ("Supervised", "FixMatch", "CCPL", "PoolMatch"):
+    for method in ("Supervised", "FixMatch", APART, "PoolMatch"):
         accuracies = (spread(groups[case, method], "test_accuracy") for case in cases)
-        yield [method, *accuracies, spread(groups[cases[-1], method], "pool_auroc", 1, 3)]
+        yield [method.split()[0], *accuracies, spread(groups[cases[-1], method], "pool_auroc", 1, 3)]
     yield ["*CCPL in its paper*", *(f"*{PAPER['CCPL'][case]}*" for case in cases), ""]
 
 
 def mnist_all():
     groups, cases = grouped("mnist", range(3)), ("mnist_case1", "mnist_case4")
-    yield ["", "seeds", "Case 1", "*paper*", "Case 4", "*paper*", "gain, Case 4", "pool AUROC, Case 1 / 4"]
+    yield ["", "Case 1", "*paper*", "Case 4", "*paper*", "gain, Case 4", "pool AUROC, Case 1 / 4"]
     methods = [method for table, method in groups if table == cases[1]]
     for method in sorted(methods, key=lambda method: -mean(groups[cases[1], method], "test_accuracy")):
-        runs, published = [groups[case, method] for case in cases], PAPER.get(method, {})
+        runs, published = [groups[case, method] for case in cases], PAPER.get(method.split()[0], {})
         accuracies = [
-            (spread(own, "test_accuracy"), published.get(case, "")) for own, case in zip(runs, cases, strict=True)
+            (spread(own, "test_accuracy"), published.get(case, "") if own else "")
+            for own, case in zip(runs, cases, strict=True)
         ]
         aurocs = " / ".join(f"{mean(own, 'pool_auroc'):.2f}" for own in runs if own)
-        seeds = " / ".join(dict.fromkeys(str(len(own)) for own in runs))
         paired = gain(groups, cases[1], method) if method != "Supervised" else "*the floor*"
-        yield [method, seeds, *accuracies[0], *accuracies[1], paired, aurocs]
+        yield [method, *accuracies[0], *accuracies[1], paired, aurocs]
 
 
 def digits():
@@ -140,7 +144,11 @@ def poolmatch_pools():
     yield ["*seeds*", *(" to ".join(map(str, found)) for found in counts)]
     yield ["*the floor's accuracy*", *(spread(runs, "test_accuracy", digits=1) for runs in floors)]
     for pool in ("all_unknown", "pure_noise", "one_shared", "long_tailed", "all_shared"):
-        gains = (gain(groups[route], f"{route}_{pool}_{labels}", "PoolMatch") for route, labels in columns)
+        floor = pool if pool == "pure_noise" else "all_unknown"  # the other pools have the same labeled images
+        gains = (
+            gain(groups[route], f"{route}_{pool}_{labels}", "PoolMatch", f"{route}_{floor}_{labels}")
+            for route, labels in columns
+        )
         yield [pool.replace("_", " "), *(text or "not run" for text in gains)]
 
 
@@ -158,8 +166,8 @@ DIAGNOSTICS = ["w, shared / unknown", "AUROC of w", "t, private / shared"]
 def ccpl_weights():
     yield ["", *DIAGNOSTICS]
     for case in range(1, 5):
-        yield [f"MNIST Case {case}", *weights_and_ratios(grouped("mnist")[f"mnist_case{case}", "CCPL"], case, "")]
-    for run in (run for run in records.read("cifar10_case4") if run["variant"] == "CCPL"):
+        yield [f"MNIST Case {case}", *weights_and_ratios(grouped("mnist")[f"mnist_case{case}", APART], case, "")]
+    for run in (run for run in records.read("cifar10_case4") if run["variant"] == APART):
         yield [f"CIFAR-10 Case 4, {int(run['steps']):,} steps", *weights_and_ratios([run], 4, "")]
 
 
@@ -170,17 +178,25 @@ def ccpl_readings():
         if variant == "Supervised":
             yield [case, "*the floor*", *cells, "", spread(runs, "val/pool_auroc", 1), ""]
         else:
-            yield [case, variant[6:-1] or "defaults", *cells, *weights_and_ratios(runs, case, "val/")]
+            yield [case, variant[6:-1], *cells, *weights_and_ratios(runs, case, "val/")]
 
 
 def cifar10():
     yield ["", "3,000 steps", "pool AUROC", "15,000 steps", "pool AUROC", "*paper*"]
-    for method in ("Supervised", "FixMatch", "CCPL", "PoolMatch"):
+    for method in ("Supervised", "FixMatch", APART, "CCPL", "PoolMatch"):
         cells, runs = [], [run for run in records.read("cifar10_case4") if run["variant"] == method]
         for steps in ("3000", "15000"):
             own = [run for run in runs if run["steps"] == steps]
             cells += [spread(own, "test_accuracy") or "not run", spread(own, "pool_auroc", 1)]
-        yield [method, *cells, PAPER.get(method, {}).get("cifar10_case4", "")]
+        yield [method, *cells, PAPER.get(method.split()[0], {}).get("cifar10_case4", "")]
+
+
+def cifar10_small_cnn():
+    yield ["", "validation accuracy", "pool AUROC", "right pseudo-labels", "t, private / shared"]
+    for (_, variant), runs in grouped("cifar10_small_cnn").items():
+        ratios = weights_and_ratios(runs, 4, "")[-1] if variant.startswith("CCPL") else ""
+        right = spread(runs, "pool/pseudo_label_accuracy", digits=0)
+        yield [variant, spread(runs, "validation_accuracy", digits=1), spread(runs, "pool_auroc", 1), right, ratios]
 
 
 def cifar100():
@@ -246,7 +262,7 @@ def plain(name, columns):
     return table
 
 
-COMPUTED = [mnist, mnist_all, digits, precision, ccpl_weights, ccpl_readings, cifar10, cifar100]
+COMPUTED = [mnist, mnist_all, digits, precision, ccpl_weights, ccpl_readings, cifar10, cifar10_small_cnn, cifar100]
 COMPUTED += [poolmatch_mnist, poolmatch_ablation, poolmatch_frozen, poolmatch_pools]
 COMPUTED += [speed_peer, speed_steps, speed_views, speed_state, speed_files]
 TABLES = {table.__name__: table for table in COMPUTED} | {
