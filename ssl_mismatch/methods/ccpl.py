@@ -65,6 +65,7 @@ class CCPL(Method):
     ) -> None:
         super().__init__(num_classes, **recipe)
         require(embedding_size >= 2, f"embedding_size must be 2 or more, not {embedding_size}.")
+        require(batch_norm in ("joint", True, False), f"batch_norm must be 'joint', True or False, not {batch_norm!r}.")
         self.temperature, self.queue_length, self.weighted = temperature, queue_length, weighted
         self.spl_weight, self.ood_weight = spl_weight, ood_weight
         self.pri_weight, self.ssl_weight = pri_weight, ssl_weight
