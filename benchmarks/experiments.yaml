@@ -18,7 +18,7 @@ mnist_float32:
   - {configs: [mnist_case1.yaml], methods: [FixMatch], seeds: [0, 1, 2, 3, 4], flags: --trainer.precision 32-true}
 
 poolmatch_ablation:
-  - {configs: [mnist_case1.yaml, mnist_case4.yaml], methods: [poolmatch_ablation], seeds: [100, 101]}
+  - {configs: [mnist_case1.yaml, mnist_case4.yaml], methods: [poolmatch_ablation], seeds: [100]}
 
 frozen:
   - configs: [cifar10_case1.yaml, cifar10_case4.yaml]

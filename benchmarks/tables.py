@@ -140,8 +140,6 @@ def poolmatch_pools():
     groups = {route: grouped(f"pools_{route}") for route, _ in columns}
     yield ["", *(f"{route}, {labels} labels" for route, labels in columns)]
     floors = [groups[route][f"{route}_all_unknown_{labels}", "Supervised"] for route, labels in columns]
-    counts = [sorted({len(runs) for runs in groups[route].values() if runs}) for route, _ in columns]
-    yield ["*seeds*", *(" to ".join(map(str, found)) for found in counts)]
     yield ["*the floor's accuracy*", *(spread(runs, "test_accuracy", digits=1) for runs in floors)]
     for pool in ("all_unknown", "pure_noise", "one_shared", "long_tailed", "all_shared"):
         floor = pool if pool == "pure_noise" else "all_unknown"  # the other pools have the same labeled images
