@@ -2,7 +2,6 @@ import csv
 import statistics
 from pathlib import Path
 
-from ssl_mismatch.training.metrics_file import read_metrics
 from ssl_mismatch.workflows.results import find_runs
 
 RESULTS = Path(__file__).parent / "results"
@@ -26,8 +25,9 @@ def write(name, rows):
 
 def row_of(folder, run):
     """A run with its precision, its last validation and the means of the last tenth of its logged batches."""
-    row = {name: run.get(name) for name in KEPT} | {"precision": find_runs(folder)[0].precision}
-    late = [line for line in read_metrics(folder / "metrics.csv") if int(line["step"]) > 0.9 * run["steps"]]
+    (stored,) = find_runs(folder)
+    row = {name: run.get(name) for name in KEPT} | {"precision": stored.precision}
+    late = [line for line in stored.metrics if int(line["step"]) > 0.9 * run["steps"]]
     for name in (name for name in late[0] if name.startswith(CURVES)):
         if values := [float(line[name]) for line in late if line[name]]:
             row[name] = values[-1] if name.startswith("val/") else statistics.mean(values)

@@ -69,7 +69,8 @@ def _figures(table: Table) -> Iterator[tuple[str, figures.Figure]]:
         lines = [(name, line) for name, metric in pairs if (line := _mean_curve(table.rows[name], metric))]
         if any(len(set(values)) > 1 for _, (_, values) in lines):
             yield title + " of the best methods" * (len(lines) > MOST_LINES), figures.curves(dict(lines[:MOST_LINES]))
-    ccpl = min((name for name in table.rows if name.partition(" ")[0] == "CCPL"), key=len, default="")  # the plainest
+    variants = [run.experiment.variant for run in table.runs if run.experiment.method == "CCPL"]
+    ccpl = min(variants, key=len, default="")  # the plainest
     ratios = [ratio for run in table.rows.get(ccpl, {}).values() if (ratio := late_similarity_ratios(run.metrics))]
     if ratios:
         means = {name: float(np.mean([ratio[name] for ratio in ratios])) for name in ratios[0]}
