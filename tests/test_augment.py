@@ -53,8 +53,10 @@ def test_each_operation_matches_pillow_at_every_level(name, channels):
     error = (images.int() - expected.int()).abs()
     if name in GEOMETRIC:  # a sample exactly between two pixels may fall either way
         assert (error > 0).float().mean((1, 2, 3)).max() <= 1 / 32
-    else:  # a luminance of exactly a half may round either way, before the blend rounds again
+    elif name == "color":  # a luminance of exactly a half may round either way, before the blend rounds again
         assert error.max() <= 2 and (error > 1).float().mean() < 1e-3
+    else:
+        assert error.max() <= 1
 
 
 def test_each_image_gets_its_own_operation():

@@ -78,7 +78,7 @@ def test_whether_ccpl_embeds_an_image_alike_as_labeled_and_in_the_pool(arguments
     model.queue.update = lambda embeddings, *_, **__: queued.append(embeddings)
     model.train().losses(batch._replace(pool=(torch.cat([batch.labeled[:1], weak[1:]]), strong)))
     labeled, pool = queued
-    assert torch.allclose(pool[0], labeled[0], atol=1e-5) == alike
+    assert torch.allclose(pool[0], labeled[0], rtol=1.3e-6, atol=1e-5) == alike
 
 
 @pytest.mark.parametrize("align", [False, True])
