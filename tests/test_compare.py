@@ -19,7 +19,7 @@ from helpers import TOY_SPLIT, differences, lightning
 from ssl_mismatch import compare
 from ssl_mismatch.cli.comparing import METHOD_SETS, _plan
 from ssl_mismatch.reporting.tables import latex_table, markdown_table
-from ssl_mismatch.workflows.scheduling import plan_slots
+from ssl_mismatch.workflows.scheduling import Job, plan_slots, run_jobs
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 QUICK = ["--trainer.enable_report=false", "--trainer.logger=false"]
@@ -103,6 +103,29 @@ def test_finished_runs_are_skipped_and_other_settings_never_averaged(comparison)
     assert before.items() <= written().items()
     seeds = {row["table"]: row["seeds"] for row in read(comparison / "means.csv") if row["variant"] == "FixMatch"}
     assert seeds == {"one (trainer.max_steps=6)": "2", "one (trainer.max_steps=3)": "1", "two_shared": "2"}
+
+
+def test_runs_of_a_method_that_has_since_changed_are_kept_apart(toy):
+    config = write_config("toy.yaml", toy)
+    compare(config, "PoolMatch", [0], "out", flags=QUICK)
+    for path in Path("out").rglob("run.json"):
+        record = json.loads(path.read_text())
+        record["starts"][0]["versions"]["ssl-mismatch"] = "0.2.0"
+        path.write_text(json.dumps(record))
+    assert {row["variant"]: Path(row["folder"]).name for row in compare(config, "PoolMatch", [0], "out", 1, QUICK)} == {
+        "Supervised": "Supervised-seed0",
+        "PoolMatch (version=0.2.0)": "PoolMatch-seed0",
+        "PoolMatch": "PoolMatch-seed0-2",
+    }
+
+
+def test_the_time_left_counts_earlier_steps_as_done_before_the_start(capsys):
+    jobs = [Job(name, [], Path(name), 100, {}) for name in ("new", "resumed")]
+    Path("resumed").mkdir()
+    Path("resumed/metrics.csv").write_text("step\n90\n")
+    run_jobs(jobs, [{"OMP_NUM_THREADS": "1"}], "builtins:len", lambda job, failure: None)
+    bars = re.findall(r"([\d.]+)/2 runs \[(\S+) left", capsys.readouterr().err)
+    assert (bars[0], bars[-1]) == (("0.9", "?"), ("2.0", "00:00"))
 
 
 def test_a_failed_run_is_reported_and_the_rest_go_on(toy, capsys):

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import lightning as L
 import yaml
+from packaging.version import Version
 
-from ssl_mismatch import methods
+from ssl_mismatch import __version__, methods
 from ssl_mismatch.messages import InputError
 from ssl_mismatch.methods.base import Method
 from ssl_mismatch.training.metrics_file import read_metrics
@@ -22,6 +23,8 @@ FLOOR = "Supervised"
 # Trainer settings that change how a run is watched or where it runs, and not what it learns.
 WATCHING: tuple[str, ...] = ("logger", "log_every", "enable_", "val_check", "checkpoint_interval", "num_sanity")
 WATCHING += ("accelerator", "benchmark", "compile")
+# The release since which a method learns what it does today, if the same arguments meant something else before.
+REVISED = {"PoolMatch": "0.3.0"}
 
 Settings = dict[str, Any]
 
@@ -35,8 +38,9 @@ class Experiment(NamedTuple):
     seed: int
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Experiment":
-        """From a whole config, as a run folder holds it."""
+    def of(cls, config: Mapping[str, Any], version: str = __version__) -> "Experiment":
+        """From a whole config, as a run folder holds it, and the release that started the run."""
+        method = config["model"]["class_path"]
         model, recipe = config["model"]["init_args"], _defaults(Method)
         shared = {f"model.{key}": value for key, value in model.items() if key in recipe}
         shared |= {f"data.{key}": value for key, value in config["data"]["init_args"].items()}
@@ -44,8 +48,10 @@ class Experiment(NamedTuple):
         trainer = {key: value for key, value in config["trainer"].items() if _defaults(L.Trainer).get(key) != value}
         shared |= {f"trainer.{key}": value for key, value in trainer.items() if not key.startswith(WATCHING)}
         own = {key: value for key, value in model.items() if key not in recipe}
+        if Version(version) < Version(REVISED.get(method, version)):
+            own["version"] = version
         shared["data"] = config["data"]["class_path"]
-        return cls(config["model"]["class_path"], own, shared, config["seed_everything"])
+        return cls(method, own, shared, config["seed_everything"])
 
     @property
     def variant(self) -> str:
@@ -152,7 +158,8 @@ def tabulate(runs: Iterable[Run]) -> list[Table]:
 def _read_run(folder: Path) -> Run:
     try:
         record = json.loads((folder / "run.json").read_bytes())
-        experiment = Experiment.of(yaml.safe_load((folder / "config.yaml").read_bytes()))
+        version = record["starts"][0]["versions"]["ssl-mismatch"]
+        experiment = Experiment.of(yaml.safe_load((folder / "config.yaml").read_bytes()), version)
         finished = (folder / "summary.json").is_file()
         summary = json.loads((folder / "summary.json").read_bytes()) if finished else None
         return Run(
