@@ -11,7 +11,7 @@ import torch
 import ssl_mismatch
 from ssl_mismatch.messages import InputError, require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "ssl_mismatch"  # the key of our part of a Lightning checkpoint
 RECORD_FIELDS = ("method", "arguments", "info", "calibration", "data", "data_arguments", "trainer")
 

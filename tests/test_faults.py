@@ -221,19 +221,30 @@ def test_a_subclass_that_fixes_an_argument_reloads_and_another_method_does_not(t
         CCPL.load_from_checkpoint("other/checkpoints/last.ckpt")
 
 
-def test_a_format_1_checkpoint_opens_predicts_and_resumes():
-    """The fixture is CCPL on the toy data, stopped at step 20 of 30, with the logits that it gave then."""
-    data = toy_data(write_toy_data(Path("toy.npz")))
+@pytest.mark.parametrize(
+    ("name", "method", "as_trained"),
+    [
+        ("format_1", "CCPL", {"batch_norm": True}),
+        ("format_1_poolmatch", "PoolMatch", {}),
+        ("format_2", "PoolMatch", {}),
+    ],
+)
+def test_a_checkpoint_of_each_format_opens_predicts_and_resumes(name, method, as_trained):
+    """Each fixture is a run on the toy data, stopped at step 20 of 30, with the answers that it gave then."""
+    data, path = toy_data(write_toy_data(Path("toy.npz"))), FIXTURES / f"{name}.ckpt"
     backbone = {"backbone": "helpers:TinyEncoder"}
-    model = CCPL.load_from_checkpoint(FIXTURES / "format_1.ckpt", **backbone)
-    expected = json.loads((FIXTURES / "format_1.json").read_text())
+    model = Method.load_from_checkpoint(path, **backbone)
+    expected = json.loads(path.with_suffix(".json").read_text())
     logits, scores = model.predict(data.split.test.take(slice(0, None, 14)))
     torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-4, rtol=0)
     torch.testing.assert_close(scores, torch.tensor(expected["unknown_score"]), atol=1e-4, rtol=0)
 
-    as_trained = backbone | {"batch_norm": True}
-    resumed, _ = train("CCPL", data, 30, ckpt_path=FIXTURES / "format_1.ckpt", model_arguments=as_trained)
-    assert resumed.steps_done == 30 and (resumed.queue.pushed > model.queue.pushed).all()
+    resumed, _ = train(method, data, 30, ckpt_path=path, model_arguments=backbone | as_trained)
+    assert resumed.steps_done == 30
+    if method == "CCPL":
+        assert (resumed.queue.pushed > model.queue.pushed).all()
+    else:
+        assert torch.equal(resumed.known_prior, model.known_prior) and resumed.nearest_labeled.references.any(1).all()
 
 
 def test_sigterm_on_the_last_step_still_saves_it(toy):

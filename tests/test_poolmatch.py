@@ -16,6 +16,7 @@ from reference import (
     softmax,
 )
 from scipy.linalg import eigh
+from scipy.spatial.distance import cosine
 
 from ssl_mismatch import Method
 
@@ -60,6 +61,25 @@ def test_the_judge_ranks_counts_and_limits_junk(toy):
     assert used.tolist() == [True] * 3 + [False] * 27 + [True] * 30
     known = [0.002, 4 / 0.7 / 33, 8 / 33]  # the last class has no likely images beyond its sure ones
     assert model.quotas.tolist() == close_to(known + [(1 - sum(known)) / 10] * 10)
+
+
+@pytest.mark.parametrize("validation", [3, 0])
+def test_the_unknown_score_and_its_threshold(validation, toy):
+    data = toy_data(toy, validation_per_class=validation)
+    train("PoolMatch", data, 25, model_arguments={"known_share": 1.0}, val_check_interval=10)
+    model, split = Method.load_from_checkpoint("run/checkpoints/last.ckpt"), data.split
+    network = model.ema.network.eval()
+    labeled = network.embed(split.labeled.take(slice(None))).double().numpy()
+
+    def scores(images, least_distance=-1):
+        features = network.embed(images.take(slice(None)))
+        for row, logits in zip(features.double().numpy(), apply(network.heads["open"], features), strict=True):
+            distances = [cosine(row, other) for other in labeled]
+            yield -log(sum(softmax(logits)[:3])) + min(d for d in distances if d >= least_distance)
+
+    assert model.predict(split.test.take(slice(None))).unknown_score.tolist() == close_to(list(scores(split.test)))
+    known = scores(split.validation.where(split.validation.labels >= 0)) if validation else scores(split.labeled, 1e-4)
+    assert model.evaluation.calibration.threshold == pytest.approx(max(known), abs=2e-5)
 
 
 @pytest.mark.parametrize("unknown", [[], ["noise"]], ids=["an empty pool", "a pool of noise"])

@@ -52,8 +52,7 @@ class Evaluation(L.Callback):
             return
         trainer.should_stop = True  # makes Lightning validate the final weights, whatever its interval
         if not trainer.enable_validation and not module.network.frozen:
-            scores = module.map_images(module.data.split.labeled, lambda images: module.predict(images).unknown_score)
-            self.calibrate(scores, "uncalibrated")
+            self.calibrate(module.score_labeled(), "uncalibrated")
 
     def on_validation_batch_end(
         self,

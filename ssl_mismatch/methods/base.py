@@ -105,6 +105,10 @@ class Method(L.LightningModule):
         """Higher for an image of no known class."""
         return -network.classifier(features).amax(1)
 
+    def score_labeled(self) -> Tensor:
+        """The unknown scores that set the threshold where there are no validation images."""
+        return self.map_images(self.data.split.labeled, lambda images: self.predict(images).unknown_score)
+
     @property
     def uses_pool(self) -> bool:
         return bool(self.pool_views)
@@ -151,6 +155,11 @@ class Method(L.LightningModule):
         """The averaged network's `unknown_score` for every pool image."""
         network = self.ema.network
         return self.map_images(self.data.split.pool, lambda images: self.unknown_score(network, network.embed(images)))
+
+    def keep_labeled(self) -> None:
+        """Give `nearest_labeled` the averaged network's features."""
+        with evaluating(self.ema.network.encoder):
+            self.nearest_labeled.keep(self.map_images(self.data.split.labeled, self.ema.network.embed))
 
     @property
     def data(self) -> SplitDataModule:
@@ -216,8 +225,7 @@ class Method(L.LightningModule):
 
     def on_fit_start(self) -> None:
         if self.network.frozen:
-            with evaluating(self.network.encoder):
-                self.nearest_labeled.keep(self.map_images(self.data.split.labeled, self.network.embed))
+            self.keep_labeled()
             self.evaluation.calibrate(self.nearest_labeled.leave_one_out(), "cross-fitting")
 
     def on_train_start(self) -> None:

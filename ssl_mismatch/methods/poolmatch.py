@@ -14,7 +14,7 @@ from ssl_mismatch.data.stream import RawBatch
 from ssl_mismatch.devices import gather
 from ssl_mismatch.messages import require, say
 from ssl_mismatch.methods.base import Batch, Method
-from ssl_mismatch.networks.heads import Metric
+from ssl_mismatch.networks.heads import Metric, NearestLabeled
 from ssl_mismatch.networks.network import Network, evaluating
 
 RAMP_UP = 0.05
@@ -96,6 +96,7 @@ class PoolMatch(Method):
             outputs = self.num_classes + self.spare_outputs
             self.recent = MemoryBank(max(info.pool_batch, ROWS_PER_OUTPUT * outputs), outputs)
             self.in_use.reset(info.pool_size)
+            self.nearest_labeled = NearestLabeled(sum(info.labeled_counts), self.network.width)
             self.register_buffer("known_prior", torch.full((info.pool_size,), 0.5))
             self.register_buffer("quotas", torch.full((outputs,), 1 / outputs))
 
@@ -143,9 +144,20 @@ class PoolMatch(Method):
         }
 
     def unknown_score(self, network: Network, features: Tensor) -> Tensor:
-        """The log-odds of the spare outputs against the known ones."""
+        """-log P(known), plus the distance to the nearest labeled image, which tells even if the judge was fooled."""
         known, spare = network.heads["open"](features).split([self.num_classes, self.spare_outputs], dim=1)
-        return spare.logsumexp(1) - known.logsumexp(1)
+        log_odds = spare.logsumexp(1) - known.logsumexp(1)
+        score = F.softplus(log_odds) + self.nearest_labeled(features)
+        return torch.where(self.nearest_labeled.references.any(), score, log_odds)  # none before the first validation
+
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn == "fit" and not (self.trainer.sanity_checking or self.network.frozen):
+            self.keep_labeled()
+
+    def score_labeled(self) -> Tensor:
+        self.keep_labeled()
+        with self.nearest_labeled.skipping_copies():
+            return super().score_labeled()
 
     def _judge_pool(self) -> Tensor:
         """Set the priors and the quotas, and return which images to use.

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import torch
 from torch import nn
 
 from ssl_mismatch import __version__, methods
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from ssl_mismatch.methods.base import Method
 
 AnyMethod = TypeVar("AnyMethod", bound="Method")
+REFERENCES = "nearest_labeled.references"
 
 
 def backbone_name(backbone: str | nn.Module) -> str:
@@ -65,6 +67,8 @@ def apply_record(model: Method, checkpoint: dict[str, Any]) -> None:
         _check_same_run(model, record, info, checkpoint["global_step"])
     elif model.info != info:
         model.bind(info)
+    if record["format"] == 1 and hasattr(model, "nearest_labeled"):  # PoolMatch from scratch kept no labeled features
+        checkpoint["state_dict"].setdefault(REFERENCES, torch.zeros_like(model.nearest_labeled.references))
     model.evaluation.calibration = calibration = Calibration(**record["calibration"])
     require(calibration.known_share == model.evaluation.known_share, "known_share can only be set before training.")
     model.steps_done = checkpoint["global_step"]

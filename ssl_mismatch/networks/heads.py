@@ -1,5 +1,7 @@
 """Small modules that sit on the encoder's features."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
@@ -92,9 +94,10 @@ class Metric(nn.Module):
 
 
 class NearestLabeled(nn.Module):
-    """The cosine distance to the nearest labeled image: the unknown score on frozen features."""
+    """The cosine distance to the nearest labeled image. On frozen features it is the whole unknown score."""
 
     references: Tensor
+    _skips_copies = False
 
     def __init__(self, count: int, width: int) -> None:
         super().__init__()
@@ -104,12 +107,18 @@ class NearestLabeled(nn.Module):
         self.references.copy_(F.normalize(features, dim=1))
 
     def forward(self, features: Tensor) -> Tensor:
-        return 1 - (F.normalize(features, dim=1) @ self.references.T).amax(1)
+        distances = 1 - F.normalize(features, dim=1) @ self.references.T
+        return (distances.masked_fill(distances < 1e-4, 2) if self._skips_copies else distances).amin(1)
+
+    @contextmanager
+    def skipping_copies(self) -> Iterator[None]:
+        """So that a labeled image is scored against the others, and neither itself nor its copies."""
+        self._skips_copies = True
+        try:
+            yield
+        finally:
+            self._skips_copies = False
 
     def leave_one_out(self) -> Tensor:
-        """Each labeled image's score against the others. Its own copies do not count as others."""
-        scores = []
-        for rows in self.references.split(1024):
-            distances = 1 - rows @ self.references.T
-            scores.append(distances.masked_fill(distances < 1e-4, 2).amin(1))
-        return torch.cat(scores)
+        with self.skipping_copies():
+            return torch.cat([self(rows) for rows in self.references.split(1024)])

@@ -23,8 +23,8 @@ FLOOR = "Supervised"
 # Trainer settings that change how a run is watched or where it runs, and not what it learns.
 WATCHING: tuple[str, ...] = ("logger", "log_every", "enable_", "val_check", "checkpoint_interval", "num_sanity")
 WATCHING += ("accelerator", "benchmark", "compile")
-# The release since which a method learns what it does today, if the same arguments meant something else before.
-REVISED = {"PoolMatch": "0.3.0"}
+# The release since which a method gives today's results, if the same arguments meant something else before.
+REVISED = {"PoolMatch": "0.4.0"}
 
 Settings = dict[str, Any]
 
