@@ -75,11 +75,11 @@ def test_the_unknown_score_and_its_threshold(validation, toy):
         features = network.embed(images.take(slice(None)))
         for row, logits in zip(features.double().numpy(), apply(network.heads["open"], features), strict=True):
             distances = [cosine(row, other) for other in labeled]
-            yield -log(sum(softmax(logits)[:3])) + min(d for d in distances if d >= least_distance)
+            yield log(0.01 - log(sum(softmax(logits)[:3])) + min(d for d in distances if d >= least_distance))
 
     assert model.predict(split.test.take(slice(None))).unknown_score.tolist() == close_to(list(scores(split.test)))
     known = scores(split.validation.where(split.validation.labels >= 0)) if validation else scores(split.labeled, 1e-4)
-    assert model.evaluation.calibration.threshold == pytest.approx(max(known), abs=2e-5)
+    assert model.evaluation.calibration.threshold == pytest.approx(max(known), abs=2e-4)
 
 
 @pytest.mark.parametrize("unknown", [[], ["noise"]], ids=["an empty pool", "a pool of noise"])

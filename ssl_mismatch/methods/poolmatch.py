@@ -25,6 +25,7 @@ JUNK_RANK, JUNK_SHARE = 0.15, 0.1  # images under this rank make up this share o
 LEAST_KNOWN_SHARE = 0.1  # a pool with less is ignored
 LEAST_QUOTA, LEAST_SPARE_SHARE = 0.006, 0.05  # the first is shared among the classes
 ROWS_PER_OUTPUT, BALANCING_ROUNDS = 4, 5
+LEAST_SCORE = 0.01  # the unknown score is on a log scale, or all known images would share one bar of a histogram
 
 POOL_SAMPLE, NEIGHBORS = 8192, 10  # for the metric on frozen features
 RIDGE, CLASS_MEANS_WEIGHT, LARGEST_RATIO = 0.1, 0.1, 10
@@ -147,7 +148,7 @@ class PoolMatch(Method):
         """-log P(known), plus the distance to the nearest labeled image, which tells even if the judge was fooled."""
         known, spare = network.heads["open"](features).split([self.num_classes, self.spare_outputs], dim=1)
         log_odds = spare.logsumexp(1) - known.logsumexp(1)
-        score = F.softplus(log_odds) + self.nearest_labeled(features)
+        score = (F.softplus(log_odds) + self.nearest_labeled(features) + LEAST_SCORE).log()
         return torch.where(self.nearest_labeled.references.any(), score, log_odds)  # none before the first validation
 
     def on_validation_start(self) -> None:
